@@ -1,0 +1,1 @@
+"""Types, limits and errors that every layer shares. Nothing here does I/O."""

@@ -1,0 +1,85 @@
+"""The audit log's events. They hold ids, codes and salted commitments; content stays under the family's key."""
+
+import hashlib
+from typing import Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict
+
+from gateway.model.encoding import b64
+from gateway.model.identity import Identity
+
+EventType = Literal[
+    "decision",  # OPA answered; `outcome` is allow or deny
+    "refusal",  # code refused a token or a lease, or found a broken seal; `reasons` holds the error's code
+    "save",
+    "attach",
+    "release",  # a resume token was redeemed
+    "read",  # state or an effect's result left without a lease being taken
+    "grant",  # a holder renewed its grant
+    "approval",
+    "withdrawal",
+    "rejection",
+    "effect_start",
+    "effect_outcome",
+    "steer",  # `operation` says how: pause, continue, rewind, fork, handoff, terminate, complete, set_scopes
+    "prune",
+    "delete",
+    "erase",
+    "revocation",
+    "reinstatement",
+    "publish",
+    "export",
+    "restore",
+]
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    id: str
+    type: EventType
+    time: str
+    actor: Identity
+    source: str
+    """The caller's network address, or `local`."""
+    outcome: str
+    """`allow` or `deny` for a decision, `refused` for a refusal, `done` or `failed` for an effect, otherwise `ok`."""
+    policy: str | None = None
+    """The digest of the policy that decided, or that was active if no decision was needed."""
+    operation: str | None = None
+    reasons: list[str] | None = None
+    decision: str | None = None
+    """The id of the decision event that allowed this one."""
+    task: str | None = None
+    task_uid: str | None = None
+    task_version: int | None = None
+    """Counts a task's events from 1, so a gap or a repeat shows."""
+    epoch: int | None = None
+    checkpoint: str | None = None
+    checkpoints: list[str] | None = None
+    seal: str | None = None
+    """The SHA-256 of a saved manifest."""
+    token: str | None = None
+    """A resume token's id."""
+    approvals: list[str] | None = None
+    """Ids of the approvals that this event gave, relied on (a release) or ended (every other type)."""
+    effect: str | None = None
+    """A keyed hash of the effect's key, the same in every task of a family."""
+    repeat: bool | None = None
+    """Set when a retry got an earlier release or effect start again."""
+    target: Identity | None = None
+    """Who was revoked, reinstated or handed the task. Issuer `*` means every issuer."""
+    generation: int | None = None
+    abandoned_head: str | None = None
+    """In a restore: the signed head that the witness held, if there was one."""
+    commitment: str | None = None
+
+    def leaf(self) -> bytes:
+        """The bytes that join the Merkle tree: the RFC 8785 form, without null members."""
+        return orjson.dumps(self.model_dump(exclude_none=True), option=orjson.OPT_SORT_KEYS)
+
+
+def commitment(salt: bytes, detail: bytes) -> str:
+    """Binds an event to its detail (a policy input, a note) without letting anyone guess it."""
+    return b64(hashlib.sha256(salt + detail).digest())

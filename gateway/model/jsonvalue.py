@@ -1,0 +1,166 @@
+"""JSON that never changes silently: a value is kept exactly, or refused with its path."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+from gateway.model.errors import InvalidValue
+
+MAX_DEPTH = 300
+"""The most that a deployment may allow: every walk over a value must fit Python's stack."""
+
+_MAX_INTEGER = 10**4000  # Python refuses to print integers much longer than this
+_HARMLESS_KEY = re.compile(r"[A-Za-z_][A-Za-z_-]{0,23}[0-9]{0,2}")
+
+
+@dataclass(frozen=True)
+class RawJson:
+    """A value that is already encoded, so that state passes through without being parsed."""
+
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class _Refused:
+    """Stands in for something the parser saw, until `check` reaches it and can name its path."""
+
+    why: str
+    key: str | None = None
+
+
+class _Unacceptable(Exception):
+    def __init__(self, why: str, *steps: str | int) -> None:
+        self.why = why
+        self.steps_outward = list(steps)
+
+
+def parse(data: bytes, what: str = "the body") -> Any:
+    """Decode JSON from outside. Pass the result to `check`, which reports duplicate keys and inexact numbers."""
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return json.loads(text, object_pairs_hook=_object, parse_float=_float)
+    except UnicodeDecodeError as error:
+        raise InvalidValue(f"{what} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise InvalidValue(f"{what} is not JSON: {error.msg} ({where}); correct it there") from None
+    except RecursionError:
+        raise InvalidValue(f"{what} is nested too deeply; flatten it") from None
+    except ValueError:
+        raise InvalidValue(f"{what} holds an integer of over 4,000 digits; send it as a string") from None
+
+
+def check(value: Any, root: str, max_depth: int = MAX_DEPTH) -> None:
+    """Refuse anything that would not come back from JSON exactly as it is."""
+    try:
+        _check(value, max_depth)
+    except _Unacceptable as problem:
+        raise InvalidValue(f"{path_text(root, reversed(problem.steps_outward))} {problem.why}") from None
+
+
+def encode(value: Any) -> bytes:
+    """Compact UTF-8 for a value that passed `check`. It may hold `RawJson`."""
+    try:
+        return orjson.dumps(value, default=_fragment)
+    except orjson.JSONEncodeError:  # an integer beyond 64 bits, or more depth than orjson takes
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_parsed).encode()
+
+
+def decode(data: bytes) -> Any:
+    """Read what `encode` wrote. Not orjson, which turns large integers into floats."""
+    return json.loads(data)
+
+
+def path_text(root: str, steps: Iterable[str | int]) -> str:
+    """A path for an error message. A key that could be a secret or personal data is left out."""
+    parts = [
+        f"[{step}]" if isinstance(step, int) else f".{step}" if _HARMLESS_KEY.fullmatch(step) else ".<key>"
+        for step in steps
+    ]
+    if len(parts) > 16:
+        parts[12:-2] = ["..."]
+    return (root + "".join(parts)).removeprefix(".") or "the value"
+
+
+def _check(value: Any, depth_left: int) -> None:
+    kind = type(value)
+    if kind is str:
+        _check_text(value)
+    elif kind is dict or kind is list:
+        if depth_left == 0:
+            raise _Unacceptable("is nested past the depth limit; flatten it, or raise limits.state_depth")
+        step: Any = None
+        for step, member in value.items() if kind is dict else enumerate(value):
+            if kind is dict:
+                if type(step) is not str:
+                    raise _Unacceptable(f"has a key of type {type(step).__name__}; JSON keys are strings")
+                _check_text(step)
+            try:
+                _check(member, depth_left - 1)
+            except _Unacceptable as problem:
+                problem.steps_outward.append(step)
+                raise
+    elif kind is float:
+        if not math.isfinite(value):
+            raise _Unacceptable("is NaN or infinite, which JSON cannot hold; use null or a string")
+    elif kind is int:
+        if not -_MAX_INTEGER < value < _MAX_INTEGER:
+            raise _Unacceptable("is an integer of over 4,000 digits; send it as a string")
+    elif kind is _Refused:
+        raise _Unacceptable(value.why, *([] if value.key is None else [value.key]))
+    elif value is not None and kind is not bool:
+        raise _Unacceptable(f"is a {kind.__name__}, which would not come back as one; convert it to plain JSON types")
+
+
+def _check_text(text: str) -> None:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise _Unacceptable("holds a lone surrogate, which is not Unicode text; remove or encode it") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Any:
+    members = dict(pairs)
+    if len(members) == len(pairs):
+        return members
+    seen: set[str] = set()
+    for key, _ in pairs:
+        if key in seen:
+            break
+        seen.add(key)
+    return _Refused("appears twice in its object; keep one", key)
+
+
+def _float(text: str) -> Any:
+    number = float(text)
+    if repr(number) == text:
+        return number
+    if math.isfinite(number) and len(text) < 1000:
+        try:
+            written = Decimal(text)
+            # Other languages print a double with more digits than Python does. It is still the same number.
+            if written in (Decimal(repr(number)), Decimal(f"{number:.{len(written.as_tuple().digits) - 1}e}")):
+                return number
+        except ArithmeticError:
+            pass
+    return _Refused("is a number that a 64-bit float would change; send it as a string")
+
+
+def _fragment(value: Any) -> orjson.Fragment:
+    if isinstance(value, RawJson):
+        return orjson.Fragment(value.data)
+    raise TypeError
+
+
+def _parsed(value: Any) -> Any:
+    if isinstance(value, RawJson):
+        return decode(value.data)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
