@@ -1,0 +1,78 @@
+"""Writes a log as evidence. docs/evidence.md specifies the format."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import orjson
+
+from gateway.audit.heads import unverified_head
+from gateway.audit.merkle import Tree, leaf_hash, root_of
+from gateway.model.encoding import b64
+from gateway.model.errors import IntegrityError
+from gateway.model.seal import Seal
+
+FORMAT = "checkpoint-gateway-evidence"
+VERSION = 1
+BLOCK_SIZE = 1024
+"""A power of two, so that each block is a subtree and the blocks' roots are the leaves of the tree above them."""
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event's leaf and, if it is a save, the checkpoint's seal."""
+
+    leaf: bytes
+    seal: Seal | None = None
+
+
+def evidence_lines(note: str, leaves: Callable[[], Iterable[bytes]], entries: Iterable[Entry]) -> Iterator[bytes]:
+    """Evidence for the log whose signed head is `note`. Each line ends in a newline.
+
+    `leaves()` and `entries` must both give exactly the head's events, in order. This call reads `leaves()` and raises
+    IntegrityError if they are not the signed ones; the iterator raises it if `entries` then turn out to differ.
+    """
+    head = unverified_head(note)
+    size, roots = 0, []
+    for block in _blocks(leaves()):
+        size += len(block)
+        roots.append(root_of(map(leaf_hash, block)))
+    if (size, root_of(roots)) != (head.size, head.root):
+        raise IntegrityError(
+            f"the {size} stored events are not the {head.size} that the log's head signs: some were changed, added "
+            "or removed; restore the database from a trusted copy"
+        )
+    header = {"format": FORMAT, "version": VERSION, "scope": "tenant", "tenant": head.tenant, "head": note}
+    return _lines(header, roots, entries)
+
+
+def _lines(header: dict[str, Any], roots: list[bytes], entries: Iterable[Entry]) -> Iterator[bytes]:
+    changed = IntegrityError("the stored events changed while they were being exported; export again")
+    tree, blocks = Tree(roots), _blocks(entries)
+    yield _line(header)
+    for number, root in enumerate(roots):
+        block = next(blocks, [])
+        hashes = [leaf_hash(entry.leaf) for entry in block]
+        if root_of(hashes) != root:
+            raise changed
+        yield _line(
+            {"block": number, "hashes": [*map(b64, hashes)], "proof": [*map(b64, tree.inclusion_proof(number))]}
+        )
+        for record, entry in enumerate(block, number * BLOCK_SIZE):
+            seal = {} if entry.seal is None else {"seal": entry.seal.envelope()}
+            yield _line({"record": record, "event": orjson.Fragment(entry.leaf), **seal})
+    if next(blocks, None):
+        raise changed
+
+
+def _line(members: dict[str, Any]) -> bytes:
+    return orjson.dumps(members, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _blocks(items: Iterable[_T]) -> Iterator[list[_T]]:
+    remaining = iter(items)
+    while block := list(islice(remaining, BLOCK_SIZE)):
+        yield block
