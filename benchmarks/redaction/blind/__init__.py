@@ -1,0 +1,1 @@
+"""Templates and generators of the corpus written without sight of the rules."""
