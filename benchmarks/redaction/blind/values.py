@@ -10,6 +10,7 @@ import re
 import string
 import textwrap
 import uuid
+from collections.abc import Callable
 from random import Random
 from urllib.parse import quote
 
@@ -65,7 +66,7 @@ PEM_LABELS = {
     "public": ("PUBLIC", "MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8A", 270),
     "cert": ("", "MIIDdzCCAl+gAwIBAgIE", 875),
 }
-ENCODERS = {
+ENCODERS: dict[str, Callable[[str], str]] = {
     "b64": lambda text: base64.b64encode(text.encode()).decode(),
     "url": lambda text: quote(text, safe=""),
     "lines": lambda text: text.replace(";", "\n"),
@@ -93,13 +94,13 @@ def _plain(kind: str, rng: Random) -> str:
             drawn = _expand("{A5}" + rng.choice("!#%*-_") + "{A8}{D1}", rng)
             return rng.choice([drawn, _expand("{A18}", rng), _plain("word", rng) + "!"])
         case "visa" | "mastercard" | "amex" | "order":
-            start = {
+            shapes = {
                 "visa": "4{D14}",
                 "mastercard": "53{D13}",
                 "amex": "37{D12}",
                 "order": rng.choice("1479") + "{D14}",
             }
-            return _with_check_digit(_expand(start[kind], rng))
+            return _with_check_digit(_expand(shapes[kind], rng))
         case "jwt":
             claims = {"sub": _plain("uuid", rng), "iss": "https://id.example.com", "exp": rng.randrange(2**30, 2**31)}
             parts = [json.dumps(part, separators=(",", ":")).encode() for part in ({"alg": "HS256"}, claims)]
