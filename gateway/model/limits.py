@@ -1,0 +1,32 @@
+"""How much the gateway accepts."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.model.jsonvalue import MAX_DEPTH
+
+KIB = 1024
+MIB = 1024 * KIB
+
+SMALL_BODY_BYTES = 2 * MIB
+"""Any request that carries no state. A save may be this much larger than its state."""
+DESCRIPTION_BYTES = 256 * KIB
+"""A record, metadata or an action: policy reads these on every decision."""
+DESCRIPTION_DEPTH = 64
+RESULT_BYTES = MIB
+NOTE_LENGTH = 4000
+ACTIONS = 100
+"""In a record's `next_actions`. Also how many denied effects a task keeps for approval."""
+RESOURCES = 1000
+CHANGES = 1000
+APPROVALS = 1000
+REJECTIONS = 1000
+ATTACH_CALLS = 10_000
+
+
+class Limits(BaseModel):
+    """The `[limits]` table of gateway.toml."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    state_bytes: int = Field(64 * MIB, ge=KIB)
+    state_depth: int = Field(200, ge=4, le=MAX_DEPTH)

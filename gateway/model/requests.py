@@ -1,0 +1,260 @@
+"""What callers send. Unknown fields are refused, so a misspelling cannot silently change a call's meaning."""
+
+import difflib
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from gateway.model import limits
+from gateway.model.actions import ACTION_NAME_PATTERN
+from gateway.model.identity import MAX_SUBJECT_LENGTH, SCOPE_PATTERN
+
+TASK_ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}"
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must not hold control or invisible characters")
+    return text
+
+
+def _trimmed(text: str) -> str:
+    # A subject pasted with a stray space would otherwise revoke nobody, and report success.
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return _printable(text.strip())
+
+
+def _digest(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise ValueError("must be the 64 hex digits of a pending action's digest")
+    return digest
+
+
+TaskId = Annotated[str, Field(pattern=f"^{TASK_ID_PATTERN}$")]
+EffectKey = TaskId
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Scopes = Annotated[list[Annotated[str, Field(pattern=f"^{SCOPE_PATTERN}$")]], Field(max_length=200)]
+Subject = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), AfterValidator(_trimmed)]
+Issuer = Annotated[str, Field(max_length=2000), AfterValidator(_trimmed)]
+Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
+Label = Annotated[str, Field(max_length=2000)]
+Lease = Annotated[str, Field(max_length=200, repr=False)]
+Token = Annotated[str, Field(max_length=limits.MIB, repr=False)]
+Note = Annotated[str, Field(max_length=limits.NOTE_LENGTH)]
+Digest = Annotated[str, AfterValidator(_digest)]
+Uri = Annotated[str, Field(min_length=1, max_length=2000)]
+Version = Annotated[str, Field(max_length=500)] | int | None
+Status = Literal["active", "paused", "completed", "terminated"]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, hide_input_in_errors=True, defer_build=True)
+
+
+class Query(Request):
+    """Sent in the URL, where everything is text."""
+
+    model_config = ConfigDict(strict=False)
+
+
+class Action(Request):
+    name: str = Field(pattern=f"^{ACTION_NAME_PATTERN}$")
+    arguments: dict[str, Any] = Field(default_factory=dict, repr=False)
+    id: Label | None = None
+
+
+class Resource(Request):
+    uri: Uri
+    version: Version = None
+
+
+class Record(Request):
+    """The part of a checkpoint that people and policy read. Other fields are kept as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    objective: Any = None
+    completed: Any = None
+    pending: Any = None
+    resources: list[Resource] | None = Field(None, max_length=limits.RESOURCES)
+    next_actions: list[Action] | None = Field(None, max_length=limits.ACTIONS)
+
+    @model_validator(mode="after")
+    def _no_near_miss(self) -> Self:
+        for key in self.model_extra or ():
+            for meant in difflib.get_close_matches(key[:32], ["resources", "next_actions"], cutoff=0.85):
+                raise ValueError(f"has a field that looks like a misspelling of {meant}, and would not be checked")
+        return self
+
+
+class Agent(Request):
+    type: Name | None = None
+    version: Name | None = None
+
+
+class Change(Request):
+    """`set` a key or an index, `remove` one, `append` to a list, or `splice` it: replace `count` items at `start`."""
+
+    op: Literal["set", "remove", "append", "splice"]
+    path: list[str | Annotated[int, Field(ge=0)]]
+    value: Any = Field(None, repr=False)
+    values: list[Any] = Field(default_factory=list, repr=False)
+    start: int = Field(0, ge=0)
+    count: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _fields_fit_op(self) -> Self:
+        needed = {"set": ["value"], "remove": [], "append": ["values"], "splice": ["start", "count", "values"]}[self.op]
+        if self.model_fields_set != {"op", "path", *needed}:
+            raise ValueError(f"takes exactly these fields for {self.op}: {', '.join(['op', 'path', *needed])}")
+        return self
+
+
+class Save(Request):
+    state: Any = Field(None, repr=False, description="Any JSON value. Leave it out to send `base` and `changes`.")
+    base: Id | None = Field(None, description="A checkpoint that this lease resumed or saved.")
+    changes: list[Change] | None = Field(None, max_length=limits.CHANGES)
+    record: Record | None = None
+    metadata: dict[str, Any] | None = Field(None, repr=False)
+    lease: Lease | None = Field(None, description="Left out to create the task.")
+    scopes: Scopes | None = Field(None, description="At creation, what the task is allowed. Default: the caller's.")
+    agent: Agent | None = None
+    schema_version: Annotated[int, Field(ge=0, lt=2**53)] | Name | None = None
+    tags: list[Name] | None = Field(None, max_length=50, description="Replaces the task's tags.")
+    milestone: bool | Name = False
+    namespace: Label = Field("", description="A framework's side line of checkpoints. The task resumes from ''.")
+    label: Label | None = Field(None, description="A framework's own id for this checkpoint, within its namespace.")
+
+    @model_validator(mode="after")
+    def _state_or_changes(self) -> Self:
+        whole = "state" in self.model_fields_set
+        if (self.base is None) != whole or (self.changes is None) != whole:
+            raise ValueError("needs either state, or base and changes")
+        if self.lease is None and not whole:
+            raise ValueError("needs a lease to save changes; a new task starts from a whole state")
+        return self
+
+
+class Attachment(Request):
+    key: Label
+    value: Any = Field(repr=False)
+    overwrite: bool = Field(False, description="By default the first value under a key stays.")
+
+
+class Attach(Request):
+    """Values that belong with a checkpoint and arrive apart from it, even before it."""
+
+    lease: Lease
+    namespace: Label = ""
+    label: Label = Field(description="The checkpoint's label, or its id if it has none.")
+    items: list[Attachment] = Field(max_length=10_000)
+
+
+class RequestToken(Request):
+    checkpoint_id: Id | None = None
+    scopes: Scopes | None = None
+    acknowledge: list[Uri] | None = Field(None, max_length=limits.RESOURCES)
+
+
+class Presented(Request):
+    token: Token
+
+
+class RenewGrant(Request):
+    lease: Lease
+    scopes: Scopes | None = None
+
+
+class Noted(Request):
+    note: Note | None = None
+
+
+class Approve(Noted):
+    action_digest: Digest
+    expires_in: float | None = Field(None, gt=0, description="Seconds.")
+
+
+class Reject(Noted):
+    action_digest: Digest
+
+
+class StartEffect(Request):
+    key: EffectKey
+    action: Action
+    lease: Lease | None = None
+
+
+class SettleEffect(Noted):
+    status: Literal["done", "failed"]
+    result: Any = Field(None, repr=False)
+    lease: Lease | None = Field(None, description="Left out by operators.")
+    action: Action | None = Field(None, description="Lets an operator record an effect that a restore lost.")
+
+
+class Rewind(Noted):
+    checkpoint_id: Id
+
+
+class Fork(Noted):
+    task_id: TaskId
+    checkpoint_id: Id | None = None
+    history: bool = Field(False, description="Also copy the task's other checkpoints, and their attachments.")
+
+
+class NewOwner(Request):
+    subject: Subject
+    issuer: Issuer | None = Field(None, description="Default: the present owner's.")
+    on_behalf_of: Subject | None = None
+
+
+class Handoff(Noted):
+    to: Subject | NewOwner
+
+
+class SetScopes(Noted):
+    scopes: Scopes
+
+
+class Prune(Request):
+    checkpoint_ids: list[Id] = Field(max_length=10_000)
+
+
+class Revoke(Noted):
+    subject: Subject
+    issuer: Issuer | None = Field(None, description="Default: every issuer.")
+
+
+class Publish(Request):
+    resources: list[Resource] = Field(max_length=limits.RESOURCES, description="A null version means it is gone.")
+
+
+class ListTasks(Query):
+    status: Status | None = None
+    tag: Name | None = None
+    owner: Subject | None = None
+    agent_type: Name | None = None
+    after: TaskId | None = Field(None, description="The previous page's `next`.")
+    limit: int = Field(50, ge=1, le=500)
+
+
+class History(Query):
+    namespace: Label | None = Field(None, description="Default: every namespace.")
+    before: int | None = Field(None, ge=1, lt=2**53, description="A `seq`; the previous page's `next`.")
+    limit: int = Field(50, ge=1, le=100)
+    state: bool = Field(False, description="Include each checkpoint's state and attachments.")
+    abandoned: bool = Field(False, description="Include checkpoints that an operator rewound away from.")
+
+
+class Inspect(Query):
+    """Narrows the checkpoint `latest`."""
+
+    namespace: Label = ""
+    label: Label | None = None
+
+
+class Diff(Query):
+    old: Id
+    new: Id

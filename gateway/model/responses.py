@@ -1,0 +1,223 @@
+"""What the gateway answers. A later release may add fields, so unknown ones are passed over."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.model.identity import Identity
+
+
+class Response(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
+
+
+class Redaction(Response):
+    path: str
+    kind: str
+
+
+class Saved(Response):
+    checkpoint_id: str
+    seq: int
+    epoch: int
+    redactions: list[Redaction]
+    lease: str | None = Field(None, repr=False, description="Only when the save created the task.")
+
+
+class Attached(Response):
+    redactions: list[Redaction]
+
+
+class Checkpoint(Response):
+    checkpoint_id: str
+    seq: int
+    damaged: bool = Field(False, description="Its seal is broken, and the other fields are empty. Only in a history.")
+    abandoned: bool = Field(False, description="An operator rewound away from it.")
+    parent: str | None = None
+    saved_at: datetime | None = None
+    size: int = 0
+    namespace: str = ""
+    label: str | None = None
+    agent: dict[str, str] = {}
+    schema_version: int | str | None = None
+    milestone: bool | str = False
+    record: dict[str, Any] = Field({}, repr=False)
+    metadata: dict[str, Any] = Field({}, repr=False)
+    state: Any = Field(None, repr=False)
+    attachments: dict[str, Any] = Field({}, repr=False)
+
+
+class HistoryPage(Response):
+    checkpoints: list[Checkpoint] = Field(description="Newest first.")
+    next: int | None
+
+
+class Difference(Response):
+    path: list[str | int] = Field(description="Starts with `state`, `record` or `metadata`.")
+    change: str = Field(description="`added`, `removed`, `changed`, or `reordered` for an object's keys.")
+    old: Any = Field(None, repr=False)
+    new: Any = Field(None, repr=False)
+
+
+class Differences(Response):
+    differences: list[Difference]
+
+
+class ResumeToken(Response):
+    token: str = Field(repr=False)
+    expires_at: datetime
+    checkpoint_id: str
+
+
+class Grant(Response):
+    grant: str = Field(repr=False)
+    grant_expires_at: datetime
+    scopes: list[str]
+
+
+class EffectStatus(Response):
+    key: str
+    status: str = Field(description="`done`, `failed` or `unknown`.")
+
+
+class Rejection(Response):
+    action_digest: str
+    action: dict[str, Any]
+    by: Identity
+    at: datetime
+    note: str | None
+
+
+class Review(Response):
+    """The last time a person looked at the task."""
+
+    kind: str
+    by: Identity
+    at: datetime
+    seq: int
+
+
+class Drift(Response):
+    uri: str
+    status: str = Field(description="`changed`, `missing` or `unverified`.")
+    recorded_version: str | None
+    current_version: str | None
+
+
+class Release(Checkpoint, Grant):
+    epoch: int
+    lease: str = Field(repr=False)
+    effects: list[EffectStatus]
+    rejections: list[Rejection]
+    acknowledged: list[Drift]
+    instruction: str | None = Field(description="The note of a rewind, handoff or continue since the last save.")
+    last_review: Review | None
+
+
+class Introspection(Response):
+    active: bool
+    task: str | None = None
+    epoch: int | None = None
+    scopes: list[str] = []
+    audience: str | None = None
+    effect_key: str | None = None
+    action_digest: str | None = None
+
+
+class Approval(Response):
+    approval_id: str
+    action_digest: str
+    approver: Identity
+    expires_at: datetime
+
+
+class PendingAction(Response):
+    action: dict[str, Any]
+    digest: str
+    status: str = Field(description="`awaiting_approval`, `ready`, `started` or `redacted`.")
+    approvals_required: int
+    approvals_valid: int
+    approvals: list[Approval]
+    ran_in: list[str] = Field(description="Other tasks of the tenant where this exact action was started.")
+
+
+class TaskSummary(Response):
+    task_id: str
+    status: str
+    epoch: int
+    owner: Identity
+    scopes: list[str]
+    tags: list[str]
+    agent_type: str | None
+    checkpoint_id: str
+    seq: int
+    created_at: datetime
+    updated_at: datetime
+    last_review: Review | None
+
+
+class TaskView(TaskSummary):
+    pending_actions: list[PendingAction]
+    rejections: list[Rejection]
+
+
+class TaskPage(Response):
+    tasks: list[TaskSummary]
+    next: str | None
+
+
+class EffectStart(Response):
+    """`started` comes with a grant for that one action. `done` comes with the recorded result."""
+
+    status: str
+    idempotency_key: str
+    scopes: list[str] = []
+    grant: str | None = Field(None, repr=False)
+    grant_expires_at: datetime | None = None
+    result: Any = Field(None, repr=False)
+
+
+class Settled(EffectStatus):
+    result: Any = Field(None, repr=False, description="As it was recorded, after redaction.")
+    redactions: list[Redaction]
+
+
+class Effect(EffectStatus):
+    action: dict[str, Any]
+    action_digest: str
+    idempotency_key: str
+    task_id: str
+    started_at: datetime
+    operator_settles: bool
+
+
+class Effects(Response):
+    effects: list[Effect]
+
+
+class Pruned(Response):
+    pruned: list[str]
+    checkpoint_id: str = Field(description="Where the task now resumes from.")
+
+
+class Revocation(Response):
+    revocation_id: str
+    subject: str
+    issuer: str | None
+    at: datetime
+
+
+class Revocations(Response):
+    revocations: list[Revocation]
+
+
+class Published(Response):
+    published: int
+
+
+class Restored(Response):
+    generation: int
+    revocations_reapplied: int
+    erasures_reapplied: int
+    witness_was_missing: bool

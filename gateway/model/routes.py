@@ -1,0 +1,71 @@
+"""Every call, by name. The HTTP API and the SDK are both built from this table."""
+
+from dataclasses import dataclass
+
+from gateway.model import requests as ask
+from gateway.model import responses as answer
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    request: type[ask.Request] | None
+    response: type[answer.Response] | None
+    status: int
+    summary: str
+
+
+_TASK = "/v1/tasks/{task}"
+
+
+def _steering(verb: str, request: type[ask.Request], summary: str) -> Route:
+    return Route("POST", f"{_TASK}/{verb}", request, answer.TaskSummary, 200, summary)
+
+
+ROUTES: dict[str, Route] = {
+    "save": Route("POST", f"{_TASK}/checkpoints", ask.Save, answer.Saved, 201, "Save a checkpoint, or create a task"),
+    "attach": Route("POST", f"{_TASK}/attachments", ask.Attach, answer.Attached, 200, "Attach values to a checkpoint"),
+    "request_token": Route(
+        "POST", f"{_TASK}/resume-tokens", ask.RequestToken, answer.ResumeToken, 201, "Ask for a resume token"
+    ),
+    "resume": Route("POST", "/v1/resume", ask.Presented, answer.Release, 200, "Redeem a token and take the task"),
+    "renew_grant": Route("POST", f"{_TASK}/grants", ask.RenewGrant, answer.Grant, 201, "Renew the holder's grant"),
+    "introspect": Route(
+        "POST", "/v1/grants/introspect", ask.Presented, answer.Introspection, 200, "Ask whether a grant still stands"
+    ),
+    "list_tasks": Route("GET", "/v1/tasks", ask.ListTasks, answer.TaskPage, 200, "List tasks"),
+    "view": Route("GET", _TASK, None, answer.TaskView, 200, "See a task's status and pending actions"),
+    "history": Route("GET", f"{_TASK}/checkpoints", ask.History, answer.HistoryPage, 200, "List or replay checkpoints"),
+    "inspect": Route(
+        "GET", f"{_TASK}/checkpoints/{{checkpoint}}", ask.Inspect, answer.Checkpoint, 200, "Read one, or `latest`"
+    ),
+    "diff": Route("GET", f"{_TASK}/diff", ask.Diff, answer.Differences, 200, "Compare two checkpoints"),
+    "approve": Route("POST", f"{_TASK}/approvals", ask.Approve, answer.Approval, 201, "Approve a pending action"),
+    "withdraw": Route("DELETE", f"{_TASK}/approvals/{{approval}}", None, None, 204, "Withdraw an approval"),
+    "reject": Route("POST", f"{_TASK}/rejections", ask.Reject, answer.Rejection, 201, "Reject a pending action"),
+    "start_effect": Route("POST", f"{_TASK}/effects", ask.StartEffect, answer.EffectStart, 201, "Start an effect"),
+    "settle_effect": Route(
+        "PUT", f"{_TASK}/effects/{{key}}", ask.SettleEffect, answer.Settled, 200, "Record how an effect ended"
+    ),
+    "list_effects": Route("GET", f"{_TASK}/effects", None, answer.Effects, 200, "List the family's effects"),
+    "pause": _steering("pause", ask.Noted, "Pause for review"),
+    "continue": _steering("continue", ask.Noted, "Record a review and let the task resume"),
+    "terminate": _steering("terminate", ask.Noted, "Stop the task for good"),
+    "complete": _steering("complete", ask.Noted, "Mark the task finished"),
+    "rewind": _steering("rewind", ask.Rewind, "Go back to an earlier checkpoint"),
+    "fork": _steering("fork", ask.Fork, "Start a new task of the same family from a checkpoint"),
+    "handoff": _steering("handoff", ask.Handoff, "Give the task to another agent or a person"),
+    "set_scopes": Route("PUT", f"{_TASK}/scopes", ask.SetScopes, answer.TaskSummary, 200, "Change the task's scopes"),
+    "prune": Route("POST", f"{_TASK}/prune", ask.Prune, answer.Pruned, 200, "Delete some checkpoints"),
+    "delete": Route("DELETE", _TASK, None, None, 204, "Delete a task's checkpoints and free its id"),
+    "erase": Route("POST", f"{_TASK}/erase", None, None, 204, "Destroy the key of the task's whole family"),
+    "revoke": Route("POST", "/v1/revocations", ask.Revoke, answer.Revocation, 201, "Revoke an agent or a person"),
+    "list_revocations": Route("GET", "/v1/revocations", None, answer.Revocations, 200, "List revocations"),
+    "reinstate": Route("DELETE", "/v1/revocations/{revocation}", None, None, 204, "Lift a revocation"),
+    "publish": Route("POST", "/v1/resources", ask.Publish, answer.Published, 200, "Publish resources' versions"),
+    "export": Route("GET", "/v1/audit/evidence", None, None, 200, "Export the tenant's evidence as JSON Lines"),
+    "acknowledge_restore": Route(
+        "POST", "/v1/restore/acknowledge", ask.Noted, answer.Restored, 200, "Accept a database that went back in time"
+    ),
+}
