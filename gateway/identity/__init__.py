@@ -1,0 +1,1 @@
+"""Callers' identity tokens, resume tokens and grants."""

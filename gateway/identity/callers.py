@@ -1,0 +1,106 @@
+"""From a bearer token to a caller."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.identity import jws
+from gateway.identity.claims import ClaimRules, read_caller
+from gateway.identity.local import LOCAL_ISSUER
+from gateway.identity.oidc import OidcIssuer
+from gateway.identity.settings import IdentitySettings
+from gateway.identity.tokens import token_issuer
+from gateway.model.encoding import Clock
+from gateway.model.errors import Unauthenticated
+from gateway.model.identity import Caller
+from gateway.model.keys import Keys
+
+CACHED_IDENTITIES = 4096
+
+
+class _Issuer(Protocol):
+    audience: str
+    rules: ClaimRules
+
+    def verify(self, token: jws.Unverified) -> tuple[jws.Claims, object]:
+        """The claims, and what `trusts` needs to recognise the key that signed them."""
+
+    def trusts(self, key: object) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class _LocalIssuer:
+    keys: Keys
+    audience: str
+    rules: ClaimRules
+
+    def verify(self, token: jws.Unverified) -> tuple[jws.Claims, str]:
+        key = token.gateway_key(jws.IDENTITY, self.keys.public())
+        return token.verify(key.key, "EdDSA"), key.kid
+
+    def trusts(self, key: object) -> bool:
+        return self.keys.public().find("identity", str(key)) is not None
+
+    def close(self) -> None:
+        """The keys belong to whoever passed them in."""
+
+
+@dataclass(frozen=True)
+class _Verified:
+    caller: Caller
+    lifetime: jws.Lifetime
+    issuer: _Issuer
+    key: object
+
+
+class Authenticator:
+    """Thread-safe. A signature is checked once; expiry, and that its key is still published, on every call."""
+
+    def __init__(self, settings: IdentitySettings, keys: Keys, deployment: str, clock: Clock) -> None:
+        self._leeway = settings.leeway
+        self._clock = clock
+        self._own_issuer = token_issuer(deployment)
+        self._issuers: dict[str, _Issuer] = {
+            entry.issuer: OidcIssuer(entry, settings.audience, clock) for entry in settings.issuers
+        }
+        if settings.local_issuer:
+            self._issuers[LOCAL_ISSUER] = _LocalIssuer(keys, settings.audience, ClaimRules())
+        self._cache: OrderedDict[bytes, _Verified] = OrderedDict()
+        self._caching = threading.Lock()
+
+    def authenticate(self, token: str) -> Caller:
+        """Raises `Unauthenticated`, or `Unavailable` if the issuer's keys cannot be had. It may wait for a fetch."""
+        token = token.strip()
+        name = hashlib.sha256(token[: jws.MAX_TOKEN_LENGTH + 1].encode(errors="replace")).digest()
+        verified = self._cache.get(name)
+        if verified is not None and verified.issuer.trusts(verified.key):
+            verified.lifetime.require(self._clock(), self._leeway)
+            return verified.caller
+        verified = self._verify(jws.parse(token))
+        with self._caching:
+            self._cache[name] = verified
+            if len(self._cache) > CACHED_IDENTITIES:
+                self._cache.popitem(last=False)
+        return verified.caller
+
+    def close(self) -> None:
+        for issuer in self._issuers.values():
+            issuer.close()
+
+    def _verify(self, token: jws.Unverified) -> _Verified:
+        if token.issuer == self._own_issuer:
+            raise token.not_a(jws.IDENTITY)
+        issuer = self._issuers.get(token.issuer)
+        if issuer is None:
+            if token.issuer == LOCAL_ISSUER:
+                raise Unauthenticated("the local issuer is off; get a token from your identity provider")
+            raise Unauthenticated("the token's issuer is not trusted; use one that identity.issuers lists, exactly")
+        claims, key = issuer.verify(token)
+        jws.require_audience(claims, issuer.audience)
+        lifetime = jws.Lifetime.of(claims)
+        lifetime.require(self._clock(), self._leeway)
+        return _Verified(read_caller(claims, issuer.rules), lifetime, issuer, key)

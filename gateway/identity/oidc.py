@@ -1,0 +1,110 @@
+"""An OpenID Connect provider: discovery, its keys, and its tokens' signatures."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+
+from gateway.identity import jws
+from gateway.identity.claims import ClaimRules
+from gateway.identity.remote import JsonClient, KeyCache
+from gateway.identity.settings import IssuerSettings, is_loopback, secure_url
+from gateway.model.encoding import Clock
+from gateway.model.errors import Unauthenticated, Unavailable
+
+_REFETCH_COOLDOWN = 10.0
+_ACCESS_TOKEN_TYPES = ("jwt", "at+jwt", "jose")
+_ALGORITHMS_BY_KEY_TYPE = {
+    ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
+    ("EC", "P-256"): ("ES256",),
+    ("EC", "P-384"): ("ES384",),
+    ("EC", "P-521"): ("ES512",),
+    ("OKP", "Ed25519"): ("EdDSA",),
+    ("OKP", "Ed448"): ("EdDSA",),
+}
+_PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
+
+
+@dataclass(frozen=True)
+class IssuerKey:
+    """Equal to another only if the key itself is, since an issuer may reuse a key id."""
+
+    kid: str | None
+    algorithms: tuple[str, ...]
+    members: dict[str, Any]
+    key: Any = field(compare=False)
+
+
+class OidcIssuer:
+    def __init__(self, settings: IssuerSettings, default_audience: str, clock: Clock) -> None:
+        self.audience = settings.audience or default_audience
+        self.rules = ClaimRules(
+            settings.tenant,
+            settings.tenants,
+            settings.tenant_claim,
+            settings.roles_claim,
+            settings.scopes_claim,
+            settings.role_map,
+        )
+        self._settings = settings
+        self._client = JsonClient(settings.jwks_url or settings.issuer, settings.ca_file, settings.timeout)
+        self._keys = KeyCache(
+            self._fetch, clock, max_age=settings.keys_max_age, grace=settings.keys_grace, cooldown=_REFETCH_COOLDOWN
+        )
+
+    def verify(self, token: jws.Unverified) -> tuple[jws.Claims, IssuerKey]:
+        if (token.typ or "jwt").lower().removeprefix("application/") not in _ACCESS_TOKEN_TYPES:
+            raise token.not_a(jws.IDENTITY)
+        if token.algorithm not in self._settings.algorithms:
+            raise Unauthenticated(f"the token's algorithm is refused; use {', '.join(self._settings.algorithms)}")
+
+        def candidates(keys: list[IssuerKey]) -> list[IssuerKey]:
+            return [key for key in keys if token.kid in (None, key.kid) and token.algorithm in key.algorithms]
+
+        found = candidates(self._keys.get(lambda keys: bool(candidates(keys))))
+        if len(found) != 1:
+            raise Unauthenticated("the token does not name one usable key that its issuer publishes; get a new token")
+        return token.verify(found[0].key, token.algorithm), found[0]
+
+    def trusts(self, key: object) -> bool:
+        return key in self._keys.get(lambda keys: True)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _fetch(self) -> list[IssuerKey]:
+        jwks = self._client.request(self._settings.jwks_url or self._discover()).get("keys")
+        if not isinstance(jwks, list):
+            raise Unavailable(f"{self._settings.issuer} did not publish a JWK Set")
+        return list(_usable_keys(jwks))
+
+    def _discover(self) -> str:
+        issuer = self._settings.issuer
+        document = self._client.request(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        if document.get("issuer") != issuer:
+            raise Unavailable(f"the discovery document of {issuer} names another issuer (a final slash counts)")
+        try:
+            url = secure_url(str(document.get("jwks_uri")))
+            if is_loopback(url) == is_loopback(issuer):
+                return url
+        except ValueError:
+            pass
+        raise Unavailable(f"the discovery document of {issuer} has no acceptable jwks_uri (jwks_url overrides it)")
+
+
+def _usable_keys(jwks: list[Any]) -> Iterator[IssuerKey]:
+    """Pass over keys that are weak, symmetric, malformed or not for signatures: one must not spoil the rest."""
+    for jwk in jwks:
+        try:
+            fitting = _ALGORITHMS_BY_KEY_TYPE[jwk["kty"], jwk.get("crv")]
+            algorithms = tuple(name for name in fitting if jwk.get("alg", name) == name)
+            if not algorithms or jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]):
+                continue
+            members = {name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk}
+            key = jwt.PyJWK(members, algorithms[0]).key
+        except (AttributeError, KeyError, TypeError, ValueError, jwt.PyJWTError):
+            continue
+        if "d" not in jwk and not (isinstance(key, RSAPublicKey) and key.key_size < 2048):
+            yield IssuerKey(jwk.get("kid"), algorithms, members, key)
