@@ -1,0 +1,1 @@
+"""Decisions by real OPA: the process, its client, the input document and bundles."""

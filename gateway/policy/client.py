@@ -1,0 +1,55 @@
+"""Ask OPA for a decision through opa-python-client, with every failure as `PolicyUnavailable`."""
+
+from typing import Any
+
+from opa_client import OpaClient
+from urllib3 import exceptions
+
+from gateway.model.errors import PolicyUnavailable
+from gateway.policy.answer import failure_in
+from gateway.policy.transport import BadStatus, Session
+
+# Without strict errors, a failing builtin makes its deny rule silently not fire.
+_OPTIONS = {"strict-builtin-errors": "true", "provenance": "true"}
+
+
+class DecisionClient(OpaClient):  # type: ignore[misc]  # the package ships no types
+    def __init__(self, session: Session, entry_point: str, timeout: float, path_prefix: str = "") -> None:
+        self._own_session = session
+        self._entry_point = entry_point
+        super().__init__(timeout=timeout, retries=0)
+        self.root_url = f"{path_prefix}/v1"  # the session knows the address
+
+    def _init_session(self) -> Session:
+        return self._own_session
+
+    def ask(self, document: dict[str, Any]) -> Any:
+        try:
+            return self.query_rule(document, self._entry_point, query_params=_OPTIONS)
+        except BadStatus as error:
+            cause = _refusal(error)
+        except (OSError, exceptions.HTTPError) as error:
+            cause = _outage(error, self.timeout)
+        except (ValueError, TypeError, RecursionError):
+            cause = "the input or OPA's answer is not JSON of a usable size; check that the server is OPA"
+        # Raised out here so that no traceback leads to the original error, which may hold input.
+        raise PolicyUnavailable(cause)
+
+
+def _refusal(error: BadStatus) -> str:
+    if 300 <= error.status < 400:
+        return "OPA answered with a redirect, which is never followed; set opa_url to the server itself"
+    if error.status in (401, 403):
+        return f"OPA refused the gateway (HTTP {error.status}); check opa_token and OPA's authorization policy"
+    if failure := failure_in(error.body):
+        return f"the policy failed with {failure}; correct the rule so that it handles this request"
+    return f"OPA answered HTTP {error.status}; check the server and try again"
+
+
+def _outage(error: Exception, timeout: float) -> str:
+    if isinstance(error, exceptions.SSLError):
+        return "TLS to OPA failed; check that opa_ca_file signs its certificate and that the host name matches"
+    refused = isinstance(error, exceptions.NewConnectionError)  # urllib3 files this under timeouts
+    if isinstance(error, TimeoutError | exceptions.TimeoutError) and not refused:
+        return f"OPA did not answer within {timeout:g} s; try again, and if it is the policy raise timeout_seconds"
+    return "OPA cannot be reached; try again shortly"
