@@ -1,1 +1,1 @@
-"""The audit log's tree, signed heads, evidence format and offline verifier. Nothing here touches a disk or a network."""
+"""The audit log's tree, signed heads, evidence format and offline verifier. It needs no server, database or network."""

@@ -1,0 +1,245 @@
+"""What an authentic log must also satisfy: the gateway's promises, as far as its events show them.
+
+The codes are those of the table in docs/evidence.md.
+"""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.audit.failures import VerificationFailed
+from gateway.audit.table import FINGERPRINT, Table, fingerprint
+from gateway.model.events import Event
+
+DECISION_WINDOW = 10_000
+"""How many of the latest allows can be cited. A decision is committed with the event it allows, so it is near."""
+
+_OPERATIONS = {
+    "release": ("resume",),
+    "read": ("inspect", "history", "diff", "effect_result"),
+    "effect_start": ("effect",),
+    "grant": ("renew_grant",),
+    "approval": ("approve",),
+    "withdrawal": ("withdraw",),
+    "rejection": ("reject",),
+    "delete": ("delete",),
+    "revocation": ("revoke",),
+    "reinstatement": ("reinstate",),
+    "publish": ("publish",),
+}
+_NEEDS_DECISION = {*_OPERATIONS, "steer"}
+_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "prune"}
+_SHARES_DECISION = {"save", "attach"}
+_CHANGES_NOTHING = {"decision", "refusal"}
+_REQUIRED_MEMBERS = {
+    "decision": ("operation", "policy"),
+    "save": ("task", "task_uid", "checkpoint", "seal"),
+    "release": ("task_uid", "checkpoint", "token", "epoch"),
+    "read": ("task_uid",),
+    "approval": ("task_uid", "approvals"),
+    "effect_start": ("task_uid", "effect"),
+    "effect_outcome": ("effect",),
+    "steer": ("task_uid", "operation"),
+    "restore": ("generation",),
+}
+_OUTCOMES = {"decision": ("allow", "deny"), "effect_outcome": ("done", "failed")}
+_UNSET = -1
+
+
+@dataclass(slots=True)
+class _Allow:
+    """An allow decision, in fingerprints, so that the window's size does not depend on what events hold."""
+
+    actor: bytes
+    task_uid: bytes
+    operation: bytes
+    redemption: bytes
+    used: bool = False
+    forked: bool = False
+
+
+class Rules:
+    """Checks a log's events, given once each and in order."""
+
+    def __init__(self) -> None:
+        self.generation = 1
+        self._allows: OrderedDict[str, _Allow] = OrderedDict()
+        self._tasks = Table("qq")  # uid: version, highest epoch
+        self._checkpoints = Table("")  # uid and checkpoint
+        self._tokens = Table(f"{FINGERPRINT}qq")  # id: what it is bound to, generation, epoch of its release
+        self._approvals = Table(f"{FINGERPRINT}q?")  # id: task, generation, ended
+        self._effects = Table("?")  # keyed hash: may start again
+
+    def check(self, event: Event) -> None:
+        _check_members(event)
+        earlier_epoch = self._advance_task(event)
+        self._check_decision(event)
+        self._check_approvals(event)
+        match event.type:
+            case "decision" if event.outcome == "allow":
+                self._allow(event)
+            case "save":
+                self._checkpoints.put([event.task_uid, event.checkpoint])
+            case "release":
+                self._release(event, earlier_epoch)
+            case "effect_start" | "effect_outcome":
+                self._effect(event)
+            case "restore":
+                self._restore(event.generation or 0)
+
+    def _advance_task(self, event: Event) -> int:
+        """Count the event among its task's, and return the task's highest epoch before it."""
+        if event.task_uid is None:
+            return _UNSET
+        version, epoch = self._tasks.get(event.task_uid) or (0, _UNSET)
+        if event.task_version != version + 1:
+            repeated = event.task_version is not None and event.task_version <= version
+            cause = "the task's older records were put back" if repeated else "some of the task's events are missing"
+            raise _broken("task_version", f"its task_version is {event.task_version}, not {version + 1}: {cause}")
+        stays = event.epoch is None or event.type in _CHANGES_NOTHING
+        self._tasks.put(event.task_uid, version + 1, epoch if stays else max(epoch, event.epoch or 0))
+        return int(epoch)
+
+    def _allow(self, event: Event) -> None:
+        if event.id in self._allows:
+            raise _broken("decision", "an earlier decision has the same id")
+        self._allows[event.id] = _Allow(
+            _actor(event), fingerprint(event.task_uid), fingerprint(event.operation), _redemption(event)
+        )
+        if len(self._allows) > DECISION_WINDOW:
+            self._allows.popitem(last=False)
+        if event.operation == "request_token" and event.token is not None:
+            if self._tokens.get(event.token) is not None:
+                raise _broken("token", "its token was issued before")
+            self._tokens.put(event.token, _redemption(event), self.generation, _UNSET)
+
+    def _check_decision(self, event: Event) -> None:
+        if event.type in _CHANGES_NOTHING:
+            return
+        forks = event.type == "steer" and event.operation == "fork"
+        if event.decision is None:
+            # A fork copies state, and state never moves without an allow.
+            alone = event.actor.issuer == "gateway" and event.type in _GATEWAY_MAY_DO_ALONE and not forks
+            if event.type in _NEEDS_DECISION and not alone:
+                raise _broken("decision", f"this {event.type} cites no decision")
+            return
+        allow = self._allows.get(event.decision)
+        if allow is None:
+            raise _broken("decision", f"the decision that this {event.type} cites is not a recent, earlier allow")
+        if allow.actor != _actor(event):
+            raise _broken("decision", "its decision allowed another actor")
+        operations = (event.operation,) if event.type == "steer" else _OPERATIONS.get(event.type)
+        if operations is not None and allow.operation not in map(fingerprint, operations):
+            raise _broken("decision", "its decision allowed another operation")
+        if event.type == "release" and allow.redemption != _redemption(event):
+            raise _broken("decision", "its decision allowed another task, checkpoint or token")
+        _spend(allow, event, opens_fork=forks and event.task_version == 1)
+
+    def _release(self, event: Event, earlier_epoch: int) -> None:
+        bound_to, generation, released_at = self._tokens.get(event.token) or (None, None, None)
+        if bound_to is None:
+            raise _broken("token", "no earlier allow issued its token")
+        if bound_to != _redemption(event):
+            raise _broken("token", "its token was issued for another actor, task or checkpoint")
+        if generation != self.generation:
+            raise _broken("token", "its token was issued before a restore, which ended it")
+        if self._checkpoints.get([event.task_uid, event.checkpoint]) is None:
+            raise _broken("checkpoint", "it releases a checkpoint that was not saved earlier in this task")
+        if event.repeat:
+            if released_at != event.epoch:
+                raise _broken("token", "it is marked as a repeat, but its token made no release at this epoch")
+        elif released_at != _UNSET:
+            raise _broken("token", "its token was spent twice")
+        elif (event.epoch or 0) <= earlier_epoch:
+            raise _broken("epoch", f"its epoch {event.epoch} is not above the task's earlier {earlier_epoch}")
+        self._tokens.put(event.token, bound_to, generation, event.epoch)
+
+    def _check_approvals(self, event: Event) -> None:
+        if not event.approvals:
+            return
+        if event.type == "effect_start" and event.repeat:
+            raise _broken("approval", "a repeated start spends approvals")
+        this_task = fingerprint(event.task_uid)
+        for approval in event.approvals:
+            known = self._approvals.get(approval)
+            if event.type == "approval":
+                if known is not None:
+                    raise _broken("approval", "its approval was given before")
+                self._approvals.put(approval, this_task, self.generation, False)
+                continue
+            if known is None:
+                raise _broken("approval", "it lists an approval that was never given")
+            task, generation, ended = known
+            if ended:
+                raise _broken("approval", "it lists an approval that was already spent or ended")
+            if event.type in ("release", "effect_start"):
+                if task != this_task:
+                    raise _broken("approval", "it relies on another task's approval")
+                if generation != self.generation:
+                    raise _broken("approval", "it relies on an approval given before a restore, which ended it")
+            if event.type != "release":
+                self._approvals.put(approval, task, generation, True)
+
+    def _effect(self, event: Event) -> None:
+        known = self._effects.get(event.effect)
+        if event.type == "effect_start" and not event.repeat:
+            if known == (False,):
+                raise _broken("effect", "its effect started again without having failed")
+            self._effects.put(event.effect, False)
+        elif known is None:
+            raise _broken("effect", "it repeats or settles an effect that never started")
+        elif event.type == "effect_outcome":
+            self._effects.put(event.effect, event.outcome == "failed")
+
+    def _restore(self, generation: int) -> None:
+        if generation <= self.generation:
+            raise _broken("generation", f"it starts generation {generation}, which is not above {self.generation}")
+        self.generation = generation
+
+
+def _check_members(event: Event) -> None:
+    missing = [name for name in _REQUIRED_MEMBERS.get(event.type, ()) if getattr(event, name) in (None, [])]
+    if event.outcome == "deny" and not event.reasons:
+        missing.append("reasons")
+    if missing:
+        raise _broken("event", f"this {event.type} lacks {', '.join(missing)}")
+    if event.type in _OUTCOMES and event.outcome not in _OUTCOMES[event.type]:
+        raise _broken("event", f"its outcome is neither {' nor '.join(_OUTCOMES[event.type])}")
+    if not all(0 <= (number or 0) < 2**53 for number in (event.epoch, event.generation)):
+        raise _broken("event", "its epoch or generation is out of range")
+
+
+def _spend(allow: _Allow, event: Event, opens_fork: bool) -> None:
+    """A decision allows one event on its own task. A fork's also opens one new task."""
+    if event.type == "save" and allow.forked:
+        return  # the fork's first checkpoint, which is in the new task
+    if not opens_fork and allow.task_uid != fingerprint(event.task_uid):
+        raise _broken("decision", "its decision was about another task")
+    if event.type in _SHARES_DECISION:
+        return
+    if allow.forked if opens_fork else allow.used:
+        raise _broken("decision", "its decision was already used")
+    if opens_fork:
+        allow.forked = True
+    else:
+        allow.used = True
+
+
+def _actor(event: Event) -> bytes:
+    return fingerprint(_identity(event))
+
+
+def _redemption(event: Event) -> bytes:
+    """What a token's request, the decision at its redemption and its release must agree on."""
+    return fingerprint([_identity(event), event.task_uid, event.checkpoint, event.token])
+
+
+def _identity(event: Event) -> list[Any]:
+    return [event.actor.issuer, event.actor.subject, event.actor.on_behalf_of]
+
+
+def _broken(code: str, why: str) -> VerificationFailed:
+    return VerificationFailed(
+        f"{why}. The gateway signed this event, so the file is not at fault; keep it and report an incident",
+        code=code,
+    )
