@@ -81,22 +81,21 @@ def verify(
     `on_event(record, event)` sees each event that passed; a later one can still fail the whole file.
     """
     reader = Reader(lines)
-    try:
+    with _located(reader):
         header = reader.header()
-        log = _Log(_head(header, keys), keys, since)
-        for block in range(_block_count(log.head)):
-            for record, expected in enumerate(_block_hashes(reader, block, log.head), block * BLOCK_SIZE):
+        head = _head(header, keys)
+    log = _Log(head, keys, since)
+    with _located(reader):
+        for block in range(_block_count(head)):
+            for record, expected in enumerate(_block_hashes(reader, block, head), block * BLOCK_SIZE):
                 event = log.read_event(reader, record, expected)
                 if on_event is not None:
                     on_event(record, event)
             if progress is not None:
-                progress(record + 1, log.head.size)
+                progress(record + 1, head.size)
         reader.finish()
-    except VerificationFailed as failure:
-        failure.line = failure.line or reader.line or None
-        raise
     log.finish()
-    return Summary(log.head, header["head"], dict(log.counts), log.denials, tuple(log.restores))
+    return Summary(head, header["head"], dict(log.counts), log.denials, tuple(log.restores))
 
 
 class _Log:
@@ -258,3 +257,12 @@ def _failing_as(code: str, preface: str = "") -> Iterator[None]:
         yield
     except IntegrityError as error:
         raise VerificationFailed(f"{preface}{error}", code=code) from None
+
+
+@contextmanager
+def _located(reader: Reader) -> Iterator[None]:
+    try:
+        yield
+    except VerificationFailed as failure:
+        failure.line = failure.line or reader.line or None
+        raise
