@@ -77,9 +77,10 @@ class Authenticator:
         token = token.strip()
         name = hashlib.sha256(token[: jws.MAX_TOKEN_LENGTH + 1].encode(errors="replace")).digest()
         verified = self._cache.get(name)
-        if verified is not None and verified.issuer.trusts(verified.key):
+        if verified is not None:
             verified.lifetime.require(self._clock(), self._leeway)
-            return verified.caller
+            if verified.issuer.trusts(verified.key):
+                return verified.caller
         verified = self._verify(jws.parse(token))
         with self._caching:
             self._cache[name] = verified

@@ -39,6 +39,8 @@ class JsonClient:
         deadline = time.monotonic() + self._timeout
         headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
         if bearer is not None:
+            if not (bearer.isascii() and bearer.isprintable()):
+                raise Unavailable("the bearer token is not one line of ASCII")
             headers["Authorization"] = f"Bearer {bearer}"
         data = bytearray()
         try:
