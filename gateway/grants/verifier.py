@@ -90,7 +90,7 @@ class GrantVerifier:
                 "or have the tool pass its action and arguments"
             )
         if self._identity is not None:  # 5
-            self._introspect(token.strip(), self._identity if isinstance(self._identity, str) else self._identity())
+            self._introspect(token.strip(), self._identity)
         return grant
 
     def precheck(self, token: str, *, scope: str | Iterable[str]) -> Grant:
@@ -125,10 +125,14 @@ class GrantVerifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _introspect(self, token: str, identity: str) -> None:
+    def _introspect(self, token: str, identity: str | Callable[[], str]) -> None:
         assert self._client is not None
         try:
-            answer = self._client.request(f"{self._url}/v1/grants/introspect", {"token": token}, identity.strip())
+            bearer = (identity if isinstance(identity, str) else identity()).strip()
+        except Exception as error:
+            raise GrantUnverifiable("the tool server could not get its own identity token; check its issuer") from error
+        try:
+            answer = self._client.request(f"{self._url}/v1/grants/introspect", {"token": token}, bearer)
         except Unavailable as error:
             raise GrantUnverifiable(
                 f"the grant could not be confirmed: {error}; check the gateway and the tool server's own identity token"

@@ -162,6 +162,12 @@ def test_introspection_fails_closed(online, gateway, grant, answer):
         online.verify(grant(), **CALL)
 
 
+@pytest.mark.parametrize("identity", [lambda: 1 / 0, "two\nlines", ""])
+def test_introspection_fails_closed_without_a_usable_identity(gateway, grant, clock, identity):
+    with pytest.raises(GrantUnverifiable):
+        verify_grant(grant(), gateway.url, **CALL, identity=identity, clock=clock)
+
+
 class Payment(BaseModel):
     amount: int
     to: str
