@@ -1,0 +1,101 @@
+"""The one snapshot that waits to be saved in the background. A newer one takes its place."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.client._changes import Snapshot
+from gateway.client._flows import Flow, run_blocking
+from gateway.client._session import Session
+from gateway.model.responses import Saved
+
+_log = logging.getLogger("gateway.client")
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A checkpoint that has been captured and not yet sent."""
+
+    state: Snapshot = field(repr=False)
+    fields: dict[str, Any] = field(repr=False)
+
+    def replacing(self, earlier: "Draft | None") -> "Draft":
+        """Keep a record that came with the earlier draft, as if that had been saved first."""
+        return self if earlier is None else Draft(self.state, earlier.fields | self.fields)
+
+
+class SaveQueue:
+    """Keeps a task's saves in order, whether the caller waits for them or not."""
+
+    def __init__(self, session: Session, task_id: str, send: Callable[[Draft], Flow[Saved]]) -> None:
+        self._session = session
+        self._task_id = task_id
+        self._send = send
+        self._turn = session.runtime.lock()  # held while a save is on its way
+        self._guard = threading.Lock()  # held briefly, for the fields below
+        self._waiting: Draft | None = None
+        self._timer: Any = None
+        self._due = 0.0
+        self._failure: Exception | None = None
+
+    def defer(self, draft: Draft, within: float) -> None:
+        with self._guard:
+            if self._waiting is None:
+                self._session.unsaved.add(self.flush)
+                atexit.register(self._at_exit)
+            self._waiting = draft.replacing(self._waiting)
+            due = time.monotonic() + within
+            if self._timer is None or due < self._due:
+                self._cancel_timer()
+                self._due = due
+                self._timer = self._session.runtime.later(min(within, threading.TIMEOUT_MAX), self._in_background)
+            failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def flush(self, newer: Draft | None = None) -> Flow[Saved | None]:
+        """Save `newer`, or else the waiting snapshot. If that fails, the waiting one goes on waiting."""
+        yield self._turn.acquire()
+        try:
+            with self._guard:
+                waiting = self._waiting
+                if newer is None:
+                    self._cancel_timer()
+            draft = waiting if newer is None else newer.replacing(waiting)
+            if draft is None:
+                return None
+            saved = yield from self._send(draft)
+            with self._guard:
+                self._failure = None
+                if waiting is not None and self._waiting is waiting:
+                    self._waiting = None
+                    self._cancel_timer()
+                    self._session.unsaved.discard(self.flush)
+                    atexit.unregister(self._at_exit)
+        finally:
+            self._turn.release()
+        yield from self._session.report(self._task_id, saved.redactions)
+        return saved
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _in_background(self) -> Flow[None]:
+        try:
+            yield from self.flush()
+        except Exception as error:
+            error.add_note(f"This happened while saving task {self._task_id} in the background.")
+            self._failure = error
+            _log.warning("a background save of task %s failed (%s)", self._task_id, type(error).__name__)
+
+    def _at_exit(self) -> None:
+        if self._session.runtime.is_async:
+            _log.warning("task %s has a snapshot that was never saved; await task.flush()", self._task_id)
+        else:
+            run_blocking(self._in_background())

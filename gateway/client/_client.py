@@ -1,0 +1,125 @@
+"""`Client` and `AsyncClient`. Their methods are in `Holding`, `Reading` and `Steering`, written once for both."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+from gateway.client._flows import ASYNCIO, THREADS, Awaiting, Blocking, Flow, Runtime, operation
+from gateway.client._holding import Holding, T
+from gateway.client._reading import Reading
+from gateway.client._secrets import Secrets
+from gateway.client._session import RedactionListener, Session, TokenSource
+from gateway.client._steering import Steering
+from gateway.client._task import AsyncTask, Task
+from gateway.client._transports import (
+    AsyncHttpTransport,
+    AsyncLocalTransport,
+    HttpTransport,
+    LocalTransport,
+    Transport,
+    Trust,
+)
+
+
+class BaseClient(Holding[T], Reading, Steering):
+    _runtime: ClassVar[Runtime]
+    _http: ClassVar[Callable[[str, float, Trust], Transport]]
+    _local: ClassVar[Callable[[str | os.PathLike[str]], Transport]]
+    _owns_transport = True
+
+    def __init__(
+        self,
+        url: str,
+        token: TokenSource,
+        *,
+        timeout: float = 30,
+        retries: int = 3,
+        ca: Trust = None,
+        secrets: Secrets | None = None,
+        on_redaction: RedactionListener | None = None,
+    ) -> None:
+        """`token` is an identity JWT, or a function that returns one and is called for every request.
+
+        `timeout` is in seconds, for each attempt. `ca` is a PEM file of authorities to trust, or an SSLContext.
+        `on_redaction(task_id, redactions)` hears of every secret that this client or the gateway left out.
+        """
+        transport = type(self)._http(url, timeout, ca)
+        self._session = Session(transport, self._runtime, token, retries, secrets or Secrets(), on_redaction)
+
+    @classmethod
+    def local(
+        cls,
+        folder: str | os.PathLike[str],
+        token: TokenSource,
+        *,
+        retries: int = 3,
+        secrets: Secrets | None = None,
+        on_redaction: RedactionListener | None = None,
+    ) -> Self:
+        """Run the service in this process, on a folder made by `gateway init`. This process can then read its keys."""
+        client = cls.__new__(cls)
+        client._session = Session(cls._local(folder), cls._runtime, token, retries, secrets or Secrets(), on_redaction)
+        return client
+
+    @property
+    def secrets(self) -> Secrets:
+        """What this client keeps out of its requests. Add to it with `client.secrets.add(value)`."""
+        return self._session.secrets
+
+    def acting_as(self, token: TokenSource, *, secrets: Secrets | None = None) -> Self:
+        """A client for another identity that shares this one's connections. It is cheap, and needs no closing."""
+        other = copy.copy(self)
+        other._session = dataclasses.replace(self._session, token=token, secrets=secrets or self.secrets)
+        other._owns_transport = False
+        return other
+
+    @operation
+    def close(self) -> Flow[None]:
+        """Save the snapshots that are still waiting, then close the connections."""
+        if not self._owns_transport:
+            return
+        self._owns_transport = False
+        failures = []
+        for flush in list(self._session.unsaved):
+            try:
+                yield from flush()
+            except Exception as error:  # one task's trouble must not cost the others their snapshots
+                failures.append(error)
+        yield self._session.transport.close()
+        if failures:
+            raise failures[0]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._session.transport.where}>"
+
+
+class Client(BaseClient[Task], Blocking):
+    """One identity's connection to a gateway. Threads may share it."""
+
+    _task_type = Task
+    _runtime = THREADS
+    _http = HttpTransport
+    _local = LocalTransport
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(BaseClient[AsyncTask], Awaiting):
+    """`Client` for asyncio: await each call, and use `async for` on `history`, `list_tasks` and `export`."""
+
+    _task_type = AsyncTask
+    _runtime = ASYNCIO
+    _http = AsyncHttpTransport
+    _local = AsyncLocalTransport
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

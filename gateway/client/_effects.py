@@ -1,0 +1,145 @@
+"""Runs a side effect behind the effect gate, so that it happens once."""
+
+import copy
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.client._errors import EffectFailed, ResultNotStored
+from gateway.client._flows import Flow
+from gateway.client._sender import hide
+from gateway.client._session import Session, check_id
+from gateway.model import jsonvalue, limits
+from gateway.model.errors import EffectUnknown, InvalidValue, TooLarge
+from gateway.model.responses import Effects, EffectStart, Redaction, Settled
+
+
+@dataclass(frozen=True)
+class EffectContext:
+    """The one argument of `run` and `reconcile`."""
+
+    grant: str | None = field(repr=False)
+    """For `run`, a grant for this one action. For `reconcile`, the task's own grant, if it has one."""
+    idempotency_key: str
+    """The same on every attempt. Pass it to the tool."""
+    action: dict[str, Any] = field(repr=False)
+    """A copy of the action, as the gateway allowed it."""
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        arguments: dict[str, Any] = self.action.get("arguments", {})
+        return arguments
+
+
+EffectFunction = Callable[[EffectContext], Any]
+
+
+def settle(session: Session, task_id: str, key: str, status: str, result: Any, **fields: Any) -> Flow[Settled]:
+    redactions: list[Redaction] = []
+    given = {"result": result, "action": fields.pop("action", None)}
+    hidden = {name: hide(session, value, name, redactions) for name, value in given.items() if value is not None}
+    if len(jsonvalue.encode(hidden.get("result"))) > limits.RESULT_BYTES:
+        raise TooLarge("an effect's result may be 1 MiB; store it elsewhere and return a reference to it")
+    path = {"task": task_id, "key": key}
+    settled: Settled = yield from session.call("settle_effect", path, hidden, status=status, **fields)
+    redactions += settled.redactions
+    yield from session.report(task_id, redactions)
+    return settled.model_copy(update={"result": session.secrets._reveal(settled.result), "redactions": redactions})
+
+
+class EffectRunner:
+    def __init__(self, session: Session, task_id: str, lease: str) -> None:
+        self._session = session
+        self._task_id = task_id
+        self._lease = lease
+        self._lock = threading.Lock()
+        self._running: set[str] = set()
+        self._unsettled: dict[str, Any] = {}
+        """Results of effects that ran here, until the gateway has them."""
+
+    def start(self, key: str, action: dict[str, Any], wait: float) -> Flow[EffectStart]:
+        check_id("key", key)
+        session = self._session
+        hidden = {"action": session.secrets._hide(action, "action")}
+        start: EffectStart = yield from session.waiting(
+            wait, lambda: session.call("start_effect", {"task": self._task_id}, hidden, key=key, lease=self._lease)
+        )
+        return start.model_copy(update={"result": session.secrets._reveal(start.result)})
+
+    def settle(self, key: str, status: str, result: Any = None, note: str | None = None) -> Flow[Settled]:
+        return settle(self._session, self._task_id, key, status, result, note=note, lease=self._lease)
+
+    def perform(
+        self,
+        key: str,
+        action: dict[str, Any],
+        run: EffectFunction,
+        reconcile: EffectFunction | None,
+        wait: float,
+        task_grant: str | None,
+    ) -> Flow[Any]:
+        check_id("key", key)
+        for function in (run, reconcile or run):
+            if not callable(function):
+                raise TypeError("run= and reconcile= take a function of one argument, not the result of calling it")
+            if inspect.iscoroutinefunction(function) and not self._session.runtime.is_async:
+                raise TypeError("a blocking Task cannot run an async function; use AsyncClient")
+        with self._lock:
+            # Otherwise `reconcile` would find no trace of a run that is still under way, and start a second.
+            if key in self._running:
+                raise EffectUnknown("this effect is already running in this process; wait for that call to return")
+            self._running.add(key)
+        try:
+            # A copy, so that what runs is what was decided, whatever happens to the caller's dict meanwhile.
+            return (yield from self._perform(key, copy.deepcopy(action), run, reconcile, wait, task_grant))
+        finally:
+            self._running.discard(key)
+
+    def _perform(
+        self,
+        key: str,
+        action: dict[str, Any],
+        run: EffectFunction,
+        reconcile: EffectFunction | None,
+        wait: float,
+        task_grant: str | None,
+    ) -> Flow[Any]:
+        invoke = self._session.runtime.invoke
+        try:
+            start = yield from self.start(key, action, wait)
+        except EffectUnknown:
+            if key in self._unsettled:
+                return (yield from self._finish(key, self._unsettled[key]))
+            if reconcile is None:
+                raise
+            ledger: Effects = yield from self._session.call("list_effects", {"task": self._task_id})
+            entry = next(effect for effect in ledger.effects if effect.key == key)
+            found = yield invoke(reconcile, EffectContext(task_grant, entry.idempotency_key, copy.deepcopy(action)))
+            if found is not None:
+                return (yield from self._finish(key, found))
+            yield from self.settle(key, "failed", note="Reconciled: it did not happen.")
+            start = yield from self.start(key, action, wait)
+        self._unsettled.pop(key, None)
+        if start.status == "done":
+            return start.result
+        try:
+            result = yield invoke(run, EffectContext(start.grant, start.idempotency_key, action))
+        except EffectFailed as failure:
+            yield from self.settle(key, "failed", note=ascii(str(failure))[1:-1][: limits.NOTE_LENGTH] or None)
+            raise
+        return (yield from self._finish(key, result))
+
+    def _finish(self, key: str, result: Any) -> Flow[Any]:
+        self._unsettled[key] = result
+        try:
+            settled = yield from self.settle(key, "done", result)
+        except (InvalidValue, TooLarge) as refusal:
+            yield from self.settle(key, "done", note="The result could not be stored.")
+            del self._unsettled[key]
+            error = ResultNotStored(f"the effect happened and is recorded as done, but not its result: {refusal}")
+            error.result = result
+            raise error from None
+        del self._unsettled[key]
+        return settled.result

@@ -1,0 +1,191 @@
+"""Each operation is written once, as a generator, and runs either blocking or under asyncio.
+
+A flow yields whatever may need awaiting: `answer = yield transport.send(...)`. In a blocking client that is the answer
+already, and comes straight back. In an async client it is an awaitable, and the flow gets its result or its exception.
+"""
+
+import asyncio
+import functools
+import inspect
+import threading
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Flow = Generator[Any, Any, R]
+
+
+@dataclass(frozen=True)
+class Batch(Generic[R]):
+    """Some items of a listing, and the flow that fetches the ones after them."""
+
+    items: Iterable[R] | AsyncIterable[R]
+    rest: "Flow[Batch[R]] | None" = None
+
+
+def run_blocking(flow: Flow[R]) -> R:
+    try:
+        step = next(flow)
+        while True:
+            if inspect.iscoroutine(step):
+                step.close()
+                step = flow.throw(TypeError("a blocking Client was given an async function; use AsyncClient"))
+            else:
+                step = flow.send(step)
+    except StopIteration as finished:
+        result: R = finished.value
+        return result
+    finally:
+        flow.close()
+
+
+async def run_async(flow: Flow[R]) -> R:
+    try:
+        step = next(flow)
+        while True:
+            try:
+                outcome = await step if inspect.isawaitable(step) else step
+            except BaseException as error:  # cancellation too, so that the flow releases what it holds
+                step = flow.throw(error)
+            else:
+                step = flow.send(outcome)
+    except StopIteration as finished:
+        result: R = finished.value
+        return result
+
+
+class operation(Generic[P, R]):
+    """Marks a flow as a public method: a plain one on `Blocking` classes, a coroutine on `Awaiting` ones."""
+
+    def __init__(self, flow: Callable[Concatenate[Any, P], Flow[R]]) -> None:
+        self.flow = flow
+
+    @overload
+    def __get__(self, instance: "Blocking", owner: Any = None) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, instance: "Awaiting", owner: Any = None) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Any: ...
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self  # only type checkers ask: every concrete class holds a real method in its place
+
+    def blocking(self) -> Callable[..., Any]:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return run_blocking(self.flow(*args, **kwargs))
+
+        return method
+
+    def awaiting(self) -> Callable[..., Any]:
+        async def method(*args: Any, **kwargs: Any) -> Any:
+            return await run_async(self.flow(*args, **kwargs))
+
+        return method
+
+
+class listing(Generic[P, R]):
+    """Like `operation`, for a method whose caller iterates: with `for`, or with `async for`."""
+
+    def __init__(self, flow: Callable[Concatenate[Any, P], Flow[Batch[R]]]) -> None:
+        self.flow: Callable[..., Any] = flow
+
+    @overload
+    def __get__(self, instance: "Blocking", owner: Any = None) -> Callable[P, Iterator[R]]: ...
+    @overload
+    def __get__(self, instance: "Awaiting", owner: Any = None) -> Callable[P, AsyncIterator[R]]: ...
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Any: ...
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self
+
+    def blocking(self) -> Callable[..., Any]:
+        def method(*args: Any, **kwargs: Any) -> Iterator[R]:
+            rest = self.flow(*args, **kwargs)
+            while rest is not None:
+                batch = run_blocking(rest)
+                yield from batch.items
+                rest = batch.rest
+
+        return method
+
+    def awaiting(self) -> Callable[..., Any]:
+        async def method(*args: Any, **kwargs: Any) -> AsyncIterator[R]:
+            rest = self.flow(*args, **kwargs)
+            while rest is not None:
+                batch = await run_async(rest)
+                if isinstance(batch.items, AsyncIterable):
+                    async for item in batch.items:
+                        yield item
+                else:
+                    for item in batch.items:
+                        yield item
+                rest = batch.rest
+
+        return method
+
+
+def _install_methods(cls: type, style: str) -> None:
+    for name in dir(cls):
+        member = inspect.getattr_static(cls, name, None)
+        if isinstance(member, operation | listing):
+            method = functools.wraps(member.flow)(getattr(member, style)())
+            method.__qualname__ = f"{cls.__name__}.{name}"
+            setattr(cls, name, method)
+
+
+class Blocking:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _install_methods(cls, "blocking")
+
+
+class Awaiting:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _install_methods(cls, "awaiting")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The few things that flows do differently with threads and with asyncio."""
+
+    is_async: bool
+    sleep: Callable[[float], Any]
+    lock: Callable[[], Any]
+    invoke: Callable[[Callable[[Any], Any], Any], Any]
+    """Call a function of the user's."""
+    later: Callable[[float, Callable[[], Flow[None]]], Any]
+    """Run a flow in the background after a delay. What it returns has `cancel()`."""
+
+
+def _later_in_thread(delay: float, flow: Callable[[], Flow[None]]) -> threading.Timer:
+    timer = threading.Timer(delay, lambda: run_blocking(flow()))
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+_BACKGROUND: set[asyncio.Task[None]] = set()  # the loop itself keeps only weak references
+
+
+def _later_in_loop(delay: float, flow: Callable[[], Flow[None]]) -> asyncio.TimerHandle:
+    def begin() -> None:
+        job = asyncio.create_task(run_async(flow()))
+        _BACKGROUND.add(job)
+        job.add_done_callback(_BACKGROUND.discard)
+
+    return asyncio.get_running_loop().call_later(delay, begin)
+
+
+async def _invoke_off_loop(function: Callable[[Any], Any], argument: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(argument)
+    result = await asyncio.to_thread(function, argument)
+    return await result if inspect.isawaitable(result) else result
+
+
+THREADS = Runtime(False, time.sleep, threading.Lock, lambda function, argument: function(argument), _later_in_thread)
+ASYNCIO = Runtime(True, asyncio.sleep, asyncio.Lock, _invoke_off_loop, _later_in_loop)

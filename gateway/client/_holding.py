@@ -1,0 +1,174 @@
+"""The client methods that come back with a task to hold: start, resume and open."""
+
+import copy
+from collections.abc import Collection, Iterable
+from typing import Any, Generic, TypeVar
+
+from gateway.client._errors import SchemaMismatch
+from gateway.client._flows import Flow, operation
+from gateway.client._reading import revealed
+from gateway.client._schema import FieldPath, Schema, field_paths, is_newer, migrate
+from gateway.client._session import Session
+from gateway.client._task import BaseTask
+from gateway.model.errors import Fenced, NotFound, TokenStale
+from gateway.model.responses import Checkpoint, Release, ResumeToken, TaskView
+
+T = TypeVar("T", bound=BaseTask)
+
+_RACES = 4
+"""How often to ask again when another worker, or a policy change, gets in between two calls."""
+
+
+class Holding(Generic[T]):
+    _session: Session
+    _task_type: type[T]
+
+    @operation
+    def start(
+        self,
+        task_id: str,
+        state: Any,
+        *,
+        record: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+        scopes: Collection[str] | None = None,
+        agent: dict[str, str] | None = None,
+        tags: Collection[str] | None = None,
+        milestone: bool | str = False,
+        label: str | None = None,
+        schema: Schema | None = None,
+        ephemeral: Iterable[FieldPath] = (),
+    ) -> Flow[T]:
+        """Create a task from its first checkpoint. Raises Fenced if the id is taken.
+
+        `scopes` is all that the task will be allowed; by default, the caller's. `ephemeral` fields are never saved.
+        """
+        task = self._new_task(task_id, ephemeral)
+        task.schema_version = schema.version if schema else None
+        about = {"record": record, "metadata": metadata, "agent": agent, "tags": tags}
+        yield from task._create(state, **about, scopes=scopes, milestone=milestone or None, label=label)
+        return task
+
+    @operation
+    def resume(
+        self,
+        task_id: str,
+        *,
+        wait: float = 0,
+        checkpoint_id: str | None = None,
+        scopes: Collection[str] | None = None,
+        acknowledge: Collection[str] | None = None,
+        schema: Schema | None = None,
+        ephemeral: Iterable[FieldPath] = (),
+    ) -> Flow[T]:
+        """Take the task over, if policy allows, and fence off its last holder. Raises Denied with every reason.
+
+        `wait` is how many seconds to wait for an approval or the end of a pause. `scopes` is what the grant should
+        carry. `acknowledge` names the URIs of changed resources that the agent accepts.
+        """
+        task = self._new_task(task_id, ephemeral)
+        yield from self._resume(task, wait, checkpoint_id=checkpoint_id, scopes=scopes, acknowledge=acknowledge)
+        _catch_up(task, schema)
+        return task
+
+    @operation
+    def open(
+        self,
+        task_id: str,
+        initial: Any,
+        *,
+        wait: float = 0,
+        acknowledge: Collection[str] | None = None,
+        record: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+        scopes: Collection[str] | None = None,
+        agent: dict[str, str] | None = None,
+        tags: Collection[str] | None = None,
+        schema: Schema | None = None,
+        ephemeral: Iterable[FieldPath] = (),
+    ) -> Flow[T]:
+        """Resume the task, or start it from a copy of `initial` if there is none. `task.origin` says which.
+
+        `record`, `metadata`, `scopes` and `tags` are for a new task only. No other error leads to a fresh start.
+        """
+        task = self._new_task(task_id, ephemeral)
+        try:
+            yield from self._resume(task, wait, acknowledge=acknowledge)
+        except NotFound as error:
+            if error.code != "task_not_found":
+                raise
+        if not task.lease:
+            task.schema_version = schema.version if schema else None
+            about = {"record": record, "metadata": metadata, "agent": agent, "tags": tags, "scopes": scopes}
+            try:
+                yield from task._create(copy.deepcopy(initial), **copy.deepcopy(about))
+                return task
+            except Fenced:  # another worker created it first
+                yield from self._resume(task, wait, acknowledge=acknowledge)
+        task.agent = task.agent if agent is None else agent
+        try:
+            _catch_up(task, schema)
+        except SchemaMismatch:
+            if schema is None or not schema.cold_start or is_newer(task.schema_version, schema):
+                raise
+            task.state, task.schema_version, task.origin = copy.deepcopy(initial), schema.version, "cold_start"
+        return task
+
+    @operation
+    def request_token(
+        self,
+        task_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        scopes: Collection[str] | None = None,
+        acknowledge: Collection[str] | None = None,
+    ) -> Flow[ResumeToken]:
+        """The first half of `resume`: ask policy for a short-lived token. The task stays with its holder."""
+        return self._session.call(
+            "request_token", {"task": task_id}, checkpoint_id=checkpoint_id, scopes=scopes, acknowledge=acknowledge
+        )
+
+    @operation
+    def redeem(self, task_id: str, token: str | ResumeToken) -> Flow[T]:
+        """The second half of `resume`: spend a token that `request_token` gave for this task."""
+        task = self._new_task(task_id, ())
+        yield from self._redeem(task, token.token if isinstance(token, ResumeToken) else token)
+        return task
+
+    @operation
+    def rejoin(self, task_id: str, lease: str) -> Flow[T]:
+        """Carry on under a `task.lease` from another process, from the latest checkpoint. Nobody is fenced off."""
+        task = self._new_task(task_id, ())
+        view: TaskView = yield from self._session.call("view", {"task": task_id})
+        latest: Checkpoint = yield from self._session.call("inspect", {"task": task_id, "checkpoint": "latest"})
+        task._load(revealed(self._session, latest))
+        task._hold(lease, view.epoch)
+        return task
+
+    def _new_task(self, task_id: str, ephemeral: Iterable[FieldPath]) -> T:
+        return self._task_type(self._session, task_id, field_paths(ephemeral))
+
+    def _resume(self, task: T, wait: float, **asked: Any) -> Flow[None]:
+        def attempt(races: int = _RACES) -> Flow[None]:
+            issued: ResumeToken = yield from self._session.call("request_token", {"task": task.id}, **asked)
+            try:
+                return (yield from self._redeem(task, issued.token))
+            except TokenStale:
+                if not races:
+                    raise
+            return (yield from attempt(races - 1))
+
+        yield from self._session.waiting(wait, attempt)
+        task._asked_scopes = asked.get("scopes")
+
+    def _redeem(self, task: T, token: str) -> Flow[None]:
+        release: Release = yield from self._session.call("resume", token=token)
+        task._load(revealed(self._session, release))
+        task._hold(release.lease, release.epoch)
+        task._sender.resumed(release.checkpoint_id, release.namespace, release.state, task.state)
+
+
+def _catch_up(task: BaseTask, schema: Schema | None) -> None:
+    if schema is not None and (task.schema_version or 0) != schema.version:
+        task.state = migrate(task.state, task.schema_version, schema)
+        task.schema_version, task.origin = schema.version, "migrated"

@@ -1,0 +1,129 @@
+"""The client methods that look without taking a task's lease."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gateway.client._flows import Batch, Flow, listing, operation
+from gateway.client._session import Session
+from gateway.model.requests import Status
+from gateway.model.responses import (
+    Checkpoint,
+    Difference,
+    Differences,
+    Effect,
+    Effects,
+    Introspection,
+    Revocation,
+    Revocations,
+    TaskSummary,
+    TaskView,
+)
+
+C = TypeVar("C", bound=Checkpoint)
+R = TypeVar("R")
+
+
+def revealed(session: Session, checkpoint: C) -> C:
+    parts = ("state", "record", "metadata", "attachments")
+    return checkpoint.model_copy(update={name: session.secrets._reveal(getattr(checkpoint, name)) for name in parts})
+
+
+class Reading:
+    _session: Session
+
+    @operation
+    def view(self, task_id: str) -> Flow[TaskView]:
+        """A task's status, owner and pending actions. Never its state."""
+        return self._session.call("view", {"task": task_id})
+
+    @listing
+    def list_tasks(
+        self,
+        *,
+        status: Status | None = None,
+        tag: str | None = None,
+        owner: str | None = None,
+        agent_type: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Flow[Batch[TaskSummary]]:
+        """The tasks that the caller may see, fetched a page at a time as you iterate."""
+
+        def page(cursor: str | None, size: int) -> Flow[tuple[list[TaskSummary], str | None]]:
+            filters: dict[str, Any] = {"status": status, "tag": tag, "owner": owner, "agent_type": agent_type}
+            answer = yield from self._session.call("list_tasks", **filters, after=cursor, limit=size)
+            return answer.tasks, answer.next
+
+        return _paged(page, after, limit, 200)
+
+    @listing
+    def history(
+        self,
+        task_id: str,
+        *,
+        state: bool = False,
+        namespace: str | None = None,
+        abandoned: bool = False,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> Flow[Batch[Checkpoint]]:
+        """Checkpoints, newest first, fetched a page at a time as you iterate. `before` is a `seq`.
+
+        `state` adds each one's state and attachments. `abandoned` adds those that an operator rewound away from.
+        """
+
+        def page(cursor: int | None, size: int) -> Flow[tuple[list[Checkpoint], int | None]]:
+            filters: dict[str, Any] = {"state": state, "namespace": namespace, "abandoned": abandoned}
+            answer = yield from self._session.call("history", {"task": task_id}, **filters, before=cursor, limit=size)
+            return [revealed(self._session, checkpoint) for checkpoint in answer.checkpoints], answer.next
+
+        return _paged(page, before, limit, 20 if state else 100)
+
+    @operation
+    def inspect(
+        self, task_id: str, checkpoint_id: str | None = None, *, namespace: str = "", label: str | None = None
+    ) -> Flow[Checkpoint]:
+        """One checkpoint with its state: by id, or else the latest in `namespace`, with that `label` if given."""
+        path = {"task": task_id, "checkpoint": "latest" if checkpoint_id is None else checkpoint_id}
+        checkpoint: Checkpoint = yield from self._session.call(
+            "inspect", path, namespace=namespace or None, label=label
+        )
+        return revealed(self._session, checkpoint)
+
+    @operation
+    def diff(self, task_id: str, old: str, new: str) -> Flow[list[Difference]]:
+        """What changed between two checkpoints, as they are stored."""
+        answer: Differences = yield from self._session.call("diff", {"task": task_id}, old=old, new=new)
+        return answer.differences
+
+    @operation
+    def list_effects(self, task_id: str) -> Flow[list[Effect]]:
+        """The effect ledger of the task's family."""
+        answer: Effects = yield from self._session.call("list_effects", {"task": task_id})
+        return answer.effects
+
+    @operation
+    def list_revocations(self) -> Flow[list[Revocation]]:
+        """The tenant's revocations."""
+        answer: Revocations = yield from self._session.call("list_revocations")
+        return answer.revocations
+
+    @operation
+    def introspect(self, grant: str) -> Flow[Introspection]:
+        """Whether a grant still stands. It stops on a revocation, a pause or a newer holder."""
+        return self._session.call("introspect", token=grant)
+
+    @listing
+    def export(self) -> Flow[Batch[bytes]]:
+        """The tenant's evidence for `gateway verify`, line by line, each with its line end."""
+        return Batch((yield from self._session.call("export")))
+
+
+def _paged(
+    page: Callable[[Any, int], Flow[tuple[list[R], Any]]], cursor: Any, limit: int | None, size: int
+) -> Flow[Batch[R]]:
+    if limit == 0:
+        return Batch([])
+    items, cursor = yield from page(cursor, size if limit is None else min(size, limit))
+    left = None if limit is None else limit - len(items)
+    return Batch(items, None if cursor is None else _paged(page, cursor, left, size))

@@ -1,0 +1,151 @@
+"""One identity's calls to the gateway: checked before they leave, and tried again where that is safe."""
+
+import random
+import re
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import SecretStr, ValidationError
+
+from gateway.client._flows import Flow, Runtime
+from gateway.client._secrets import Secrets
+from gateway.client._transports import Setback, Transport
+from gateway.model import jsonvalue
+from gateway.model.errors import (
+    Denied,
+    GatewayError,
+    InvalidValue,
+    NotFound,
+    RollbackDetected,
+    Unauthenticated,
+    Unavailable,
+)
+from gateway.model.requests import TASK_ID_PATTERN
+from gateway.model.responses import Redaction
+from gateway.model.routes import ROUTES
+from gateway.model.transport import Call
+
+R = TypeVar("R")
+
+TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
+RedactionListener = Callable[[str, list[Redaction]], object]
+
+_KEYED = {"save", "resume", "start_effect", "approve", "fork"}
+"""The server answers a repeat with the same `Idempotency-Key` as it answered the first."""
+_UNREPEATABLE = {"rewind", "handoff", "set_scopes", "prune", "delete", "erase", "reinstate", "acknowledge_restore"}
+"""A repeat could undo what someone else did in between."""
+_FREE_TEXT = ("note", "tags", "acknowledge", "resources", "milestone")
+_CURED_BY_WAITING = {"approval_required", "task_paused"}
+_LONGEST_RETRY_AFTER = 30
+
+_NAME = re.compile(TASK_ID_PATTERN), "1 to 200 letters, digits or ._:@- and start with a letter or digit"
+_ID = re.compile(r"[A-Za-z0-9_-]{1,64}"), "one that the gateway gave: 1 to 64 letters, digits, _ or -"
+_TOKEN = re.compile(r"[!-~]+")
+
+
+@dataclass(frozen=True)
+class Session:
+    transport: Transport
+    runtime: Runtime
+    token: TokenSource = field(repr=False)
+    retries: int
+    secrets: Secrets
+    on_redaction: RedactionListener | None
+    unsaved: set[Callable[[], Flow[Any]]] = field(default_factory=set)
+    """For each task with a snapshot waiting, the flow that saves it."""
+
+    def call(
+        self, route: str, path: Mapping[str, str] | None = None, hidden: Mapping[str, Any] | None = None, **fields: Any
+    ) -> Flow[Any]:
+        """Make a call. Fields that are None are left out. Those in `hidden` have been through `Secrets` already."""
+        for name, value in (path or {}).items():
+            check_id(name, value)
+        body = {name: _listed(value) for name, value in fields.items() if value is not None}
+        for name in body.keys() & _FREE_TEXT:
+            body[name] = self.secrets._hide(body[name], name)
+        jsonvalue.check(body, "")
+        key = uuid.uuid4().hex if route in _KEYED else None
+        answer = yield from self._send(Call(route, dict(path or {}), {**body, **(hidden or {})}, key))
+        model = ROUTES[route].response
+        try:
+            return answer if model is None else model.model_validate(answer)
+        except ValidationError:
+            message = f"the answer from {self.transport.where} is not a gateway's; check the URL and both versions"
+            raise GatewayError(message, code="unexpected_answer") from None
+
+    def waiting(self, seconds: float, attempt: Callable[[], Flow[R]]) -> Flow[R]:
+        """Repeat `attempt` for up to `seconds`, while it is denied only for reasons that a person can clear."""
+        deadline = time.monotonic() + seconds
+        pauses = _pauses(longest=15)
+        while True:
+            try:
+                return (yield from attempt())
+            except Denied as denial:
+                left = deadline - time.monotonic()
+                if not (left > 0 and denial.codes and denial.codes <= _CURED_BY_WAITING):
+                    raise
+            yield self.runtime.sleep(min(next(pauses), left))
+
+    def report(self, task_id: str, redactions: list[Redaction]) -> Flow[None]:
+        if redactions and self.on_redaction is not None:
+            yield self.on_redaction(task_id, redactions)
+
+    def _send(self, call: Call) -> Flow[Any]:
+        pauses = _pauses(longest=5)
+        retries_left = self.retries
+        maybe_applied = False
+        while True:
+            token = yield from self._identity()
+            try:
+                return (yield self.transport.send(call, token))
+            except Setback as failure:
+                setback = failure
+            except Unavailable as error:
+                setback = Setback(error)
+            except NotFound:
+                if call.route == "withdraw" and maybe_applied:
+                    return None  # an earlier attempt withdrew it
+                raise
+            maybe_applied |= setback.maybe_applied
+            if isinstance(setback.error, RollbackDetected):
+                raise setback.error
+            if maybe_applied and call.route in _UNREPEATABLE:
+                setback.error.add_note(f"The {call.route} may have been applied. Look before you repeat it.")
+                raise setback.error
+            if retries_left <= 0 or setback.retry_after > _LONGEST_RETRY_AFTER:
+                raise setback.error
+            retries_left -= 1
+            yield self.runtime.sleep(max(next(pauses), setback.retry_after))
+
+    def _identity(self) -> Flow[str]:
+        token = (yield self.token()) if callable(self.token) else self.token
+        if isinstance(token, SecretStr):
+            token = token.get_secret_value()
+        # A token read from a file often brings a byte order mark or a line end with it.
+        if not isinstance(token, str) or not _TOKEN.fullmatch(token := token.strip("\ufeff \t\r\n")):
+            raise Unauthenticated(
+                "token= is not an identity JWT; pass what `gateway identity issue` or your issuer gave"
+            )
+        return token
+
+
+def check_id(kind: str, value: Any) -> None:
+    pattern, rule = _NAME if kind in ("task", "key") else _ID
+    if type(value) is not str or not pattern.fullmatch(value):
+        raise InvalidValue(f"the {'effect key' if kind == 'key' else kind + ' id'} must be a str, {rule}")
+
+
+def _listed(value: Any) -> Any:
+    """Scopes, tags and ids may come in any collection."""
+    return list(value) if isinstance(value, tuple | set | frozenset) else value
+
+
+def _pauses(longest: float) -> Iterator[float]:
+    """Doubling, with jitter so that workers that failed together do not return together."""
+    pause = 0.2
+    while True:
+        yield random.uniform(pause / 2, pause)
+        pause = min(pause * 2, longest)

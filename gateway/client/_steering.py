@@ -1,0 +1,132 @@
+"""The client methods with which approvers, operators and owners change a task's course."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+from gateway.client import _effects
+from gateway.client._flows import Flow, operation
+from gateway.client._session import Session
+from gateway.model.responses import Approval, Pruned, Published, Rejection, Restored, Revocation, Settled, TaskSummary
+
+
+class Steering:
+    _session: Session
+
+    @operation
+    def approve(
+        self, task_id: str, action_digest: str, *, expires_in: float | None = None, note: str | None = None
+    ) -> Flow[Approval]:
+        """Approve one of `view(task_id).pending_actions`, by its `digest`. `expires_in` is in seconds."""
+        return self._session.call(
+            "approve", {"task": task_id}, action_digest=action_digest, expires_in=expires_in, note=note
+        )
+
+    @operation
+    def withdraw(self, task_id: str, approval_id: str) -> Flow[None]:
+        """Take an approval back."""
+        return self._session.call("withdraw", {"task": task_id, "approval": approval_id})
+
+    @operation
+    def reject(self, task_id: str, action_digest: str, *, note: str | None = None) -> Flow[Rejection]:
+        """Refuse a pending action and void its approvals. The agent sees the note."""
+        return self._session.call("reject", {"task": task_id}, action_digest=action_digest, note=note)
+
+    @operation
+    def settle_effect(
+        self,
+        task_id: str,
+        key: str,
+        status: Literal["done", "failed"],
+        result: Any = None,
+        *,
+        action: dict[str, Any] | None = None,
+        note: str | None = None,
+    ) -> Flow[Settled]:
+        """As an operator, record how an effect ended. `action` is for one that a restore lost from the ledger."""
+        return _effects.settle(self._session, task_id, key, status, result, action=action, note=note)
+
+    @operation
+    def pause(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Hold the task for review, and fence off its holder."""
+        return self._session.call("pause", {"task": task_id}, note=note)
+
+    @operation
+    def continue_(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Record a review and let the task resume. The note becomes `task.instruction`."""
+        return self._session.call("continue", {"task": task_id}, note=note)
+
+    @operation
+    def terminate(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Stop the task for good."""
+        return self._session.call("terminate", {"task": task_id}, note=note)
+
+    @operation
+    def complete(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Mark the task finished."""
+        return self._session.call("complete", {"task": task_id}, note=note)
+
+    @operation
+    def rewind(self, task_id: str, checkpoint_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Make the task resume from an earlier checkpoint. Effects and spent approvals stay as they are."""
+        return self._session.call("rewind", {"task": task_id}, checkpoint_id=checkpoint_id, note=note)
+
+    @operation
+    def fork(
+        self,
+        task_id: str,
+        new_task_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        history: bool = False,
+        note: str | None = None,
+    ) -> Flow[TaskSummary]:
+        """Start a task that shares this one's effect ledger. With `history`, it gets the other checkpoints too."""
+        return self._session.call(
+            "fork", {"task": task_id}, task_id=new_task_id, checkpoint_id=checkpoint_id, history=history, note=note
+        )
+
+    @operation
+    def handoff(self, task_id: str, to: str | dict[str, str], *, note: str | None = None) -> Flow[TaskSummary]:
+        """Give the task to a subject, or to `{"subject": ..., "issuer": ..., "on_behalf_of": ...}`."""
+        return self._session.call("handoff", {"task": task_id}, to=to, note=note)
+
+    @operation
+    def set_scopes(self, task_id: str, scopes: Collection[str], *, note: str | None = None) -> Flow[TaskSummary]:
+        """Replace what the task is allowed."""
+        return self._session.call("set_scopes", {"task": task_id}, scopes=scopes, note=note)
+
+    @operation
+    def prune(self, task_id: str, checkpoint_ids: Collection[str]) -> Flow[Pruned]:
+        """Delete these checkpoints."""
+        return self._session.call("prune", {"task": task_id}, checkpoint_ids=checkpoint_ids)
+
+    @operation
+    def delete(self, task_id: str) -> Flow[None]:
+        """Delete all of a task's checkpoints, and free its id."""
+        return self._session.call("delete", {"task": task_id})
+
+    @operation
+    def erase(self, task_id: str) -> Flow[None]:
+        """Destroy the key of the task and all its forks. Nothing they stored can be read again."""
+        return self._session.call("erase", {"task": task_id})
+
+    @operation
+    def revoke(self, subject: str, *, issuer: str | None = None, note: str | None = None) -> Flow[Revocation]:
+        """Stop an agent, or every agent that acts for a person. By default, under every issuer."""
+        return self._session.call("revoke", subject=subject, issuer=issuer, note=note)
+
+    @operation
+    def reinstate(self, revocation_id: str) -> Flow[None]:
+        """Lift a revocation."""
+        return self._session.call("reinstate", {"revocation": revocation_id})
+
+    @operation
+    def publish(self, versions: Mapping[str, str | int | None]) -> Flow[Published]:
+        """Tell the gateway the current version of each URI. None means that the resource is gone."""
+        resources = [{"uri": uri, "version": version} for uri, version in versions.items()]
+        return self._session.call("publish", resources=resources)
+
+    @operation
+    def acknowledge_restore(self, *, note: str | None = None) -> Flow[Restored]:
+        """Accept a database that went back in time. This voids leases and approvals, and pauses open tasks."""
+        return self._session.call("acknowledge_restore", note=note)

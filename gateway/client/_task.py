@@ -1,0 +1,276 @@
+"""A task that this worker holds the lease of."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from gateway.client._background import Draft, SaveQueue
+from gateway.client._changes import snapshot
+from gateway.client._effects import EffectFunction, EffectRunner
+from gateway.client._flows import Awaiting, Blocking, Flow, operation
+from gateway.client._schema import without
+from gateway.client._sender import Sender, hide
+from gateway.client._session import Session
+from gateway.model import jsonvalue
+from gateway.model.responses import (
+    Attached,
+    Checkpoint,
+    Drift,
+    EffectStart,
+    EffectStatus,
+    Grant,
+    Redaction,
+    Rejection,
+    Release,
+    Review,
+    Saved,
+    Settled,
+    TaskSummary,
+)
+
+Origin = Literal["new", "resumed", "migrated", "cold_start"]
+
+_CARRIED = ("record", "metadata", "agent", "schema_version")
+
+
+class _CurrentState:
+    def __repr__(self) -> str:
+        return "task.state"
+
+
+_CURRENT: Any = _CurrentState()
+
+
+class BaseTask:
+    def __init__(self, session: Session, task_id: str, ephemeral: list[Sequence[str]]) -> None:
+        self.id = task_id
+        self.origin: Origin = "new"
+        self.state: Any = None
+        self.record: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
+        self.agent: dict[str, str] = {}
+        self.schema_version: int | str | None = None
+        self.checkpoint_id = ""
+        self.label: str | None = None
+        self.seq = 0
+        self.epoch = 0
+        self.lease = ""
+        self.redactions: list[Redaction] = []
+        """What the last save left out."""
+        self.grant: str | None = None
+        """None until the task is resumed, or `renew_grant` is called."""
+        self.grant_expires_at: datetime | None = None
+        self.scopes: list[str] = []
+        """The grant's."""
+        # The rest describe the moment of the resume.
+        self.attachments: dict[str, Any] = {}
+        self.effects: list[EffectStatus] = []
+        self.rejections: list[Rejection] = []
+        self.acknowledged: list[Drift] = []
+        self.instruction: str | None = None
+        self.last_review: Review | None = None
+
+        self._session = session
+        self._ephemeral = ephemeral
+        self._asked_scopes: Collection[str] | None = None
+        self._sender = Sender(session, task_id)
+        self._queue = SaveQueue(session, task_id, self._send)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} epoch={self.epoch} seq={self.seq}>"
+
+    @operation
+    def save(
+        self,
+        state: Any = _CURRENT,
+        *,
+        record: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+        agent: dict[str, str] | None = None,
+        schema_version: int | str | None = None,
+        tags: Collection[str] | None = None,
+        milestone: bool | str = False,
+        namespace: str = "",
+        label: str | None = None,
+    ) -> Flow[Saved]:
+        """Save a checkpoint, sending only what changed. Raises Fenced if this worker no longer holds the task.
+
+        `record`, `metadata`, `agent` and `schema_version` stay as they are unless given; `record={}` clears the record.
+        A save in a `namespace` is a framework's side line, and leaves this object's attributes alone.
+        """
+        state = self.state if state is _CURRENT else state
+        about = {"record": record, "metadata": metadata, "agent": agent, "schema_version": schema_version}
+        draft = self._draft(state, **about, tags=tags, milestone=milestone or None, label=label)
+        if namespace:
+            saved = yield from self._sender.send(draft.state, self._fields(draft) | {"namespace": namespace})
+            yield from self._session.report(self.id, saved.redactions)
+            return saved
+        self.state = state
+        flushed = yield from self._queue.flush(draft)
+        assert flushed is not None
+        return flushed
+
+    def save_later(
+        self,
+        state: Any = _CURRENT,
+        *,
+        within: float = 0,
+        record: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """Take a snapshot now, and save it in the background `within` so many seconds unless a newer one replaces it.
+
+        If an earlier background save failed, this keeps the new snapshot and then raises that error.
+        """
+        state = self.state if state is _CURRENT else state
+        draft = self._draft(state, record=copy.deepcopy(record), metadata=copy.deepcopy(metadata))
+        self.state = state
+        self._queue.defer(draft, within)
+
+    @operation
+    def flush(self) -> Flow[None]:
+        """Return once the last snapshot from `save_later` is saved, or raise why it cannot be."""
+        yield from self._queue.flush()
+
+    @operation
+    def attach(
+        self,
+        values: Mapping[str, Any],
+        *,
+        label: str | None = None,
+        namespace: str = "",
+        overwrite: bool | Collection[str] = False,
+    ) -> Flow[Attached]:
+        """Keep values with the checkpoint of that `label` or id, even before it is saved. Default: the current one.
+
+        The first value under a key stays, unless `overwrite` is true or holds that key. Safe beside other calls.
+        """
+        redactions: list[Redaction] = []
+        items = [
+            {
+                "key": key,
+                "value": hide(self._session, value, "attachments", redactions),
+                "overwrite": overwrite if isinstance(overwrite, bool) else key in overwrite,
+            }
+            for key, value in values.items()
+        ]
+        jsonvalue.check(list(values), "the attachments' keys")
+        if label is None:
+            label = self.checkpoint_id if self.label is None else self.label
+        attached: Attached = yield from self._session.call(
+            "attach", {"task": self.id}, {"items": items}, lease=self.lease, namespace=namespace, label=label
+        )
+        redactions += attached.redactions
+        yield from self._session.report(self.id, redactions)
+        return Attached(redactions=redactions)
+
+    @operation
+    def effect(
+        self,
+        key: str,
+        action: dict[str, Any],
+        *,
+        run: EffectFunction,
+        reconcile: EffectFunction | None = None,
+        wait: float = 0,
+    ) -> Flow[Any]:
+        """Do `action` once under `key`, and return its result as recorded. If it is done already, `run` is not called.
+
+        An exception from `run` leaves the outcome unknown, unless it is EffectFailed. The next attempt then calls
+        `reconcile`, which returns the result if the action happened and None if it did not; without one it raises
+        EffectUnknown. `wait` is how many seconds to wait for approval. A waiting snapshot is saved first.
+        """
+        yield from self._queue.flush()
+        return (yield from self._effects.perform(key, action, run, reconcile, wait, self.grant))
+
+    @operation
+    def start_effect(self, key: str, action: dict[str, Any], *, wait: float = 0) -> Flow[EffectStart]:
+        """The first half of `effect`, for integrations. If the status is `started`, act and then `settle_effect`."""
+        yield from self._queue.flush()
+        return (yield from self._effects.start(key, action, wait))
+
+    @operation
+    def settle_effect(
+        self, key: str, status: Literal["done", "failed"], result: Any = None, *, note: str | None = None
+    ) -> Flow[Settled]:
+        """Record how a started effect ended."""
+        return self._effects.settle(key, status, result, note)
+
+    @operation
+    def renew_grant(self, *, scopes: Collection[str] | None = None, margin: float | None = None) -> Flow[str]:
+        """Ask policy for a new grant, and return it. With `margin`, keep one that has that many seconds left."""
+        if scopes is None and margin is not None and self.grant and self.grant_expires_at:
+            left = self.grant_expires_at - datetime.now(UTC)
+            if left.total_seconds() > margin:
+                return self.grant
+        scopes = self._asked_scopes if scopes is None else scopes
+        grant: Grant = yield from self._session.call("renew_grant", {"task": self.id}, lease=self.lease, scopes=scopes)
+        self.grant, self.grant_expires_at, self.scopes = grant.grant, grant.grant_expires_at, grant.scopes
+        self._asked_scopes = scopes
+        return grant.grant
+
+    @operation
+    def complete(self, *, note: str | None = None) -> Flow[TaskSummary]:
+        """Save any waiting snapshot, then mark the task finished."""
+        yield from self._queue.flush()
+        summary: TaskSummary = yield from self._session.call("complete", {"task": self.id}, note=note)
+        return summary
+
+    def _create(self, state: Any, **fields: Any) -> Flow[None]:
+        saved = yield from self._send(self._draft(state, **fields))
+        assert saved.lease is not None
+        self.state = state
+        self._hold(saved.lease, saved.epoch)
+        yield from self._session.report(self.id, saved.redactions)
+
+    def _hold(self, lease: str, epoch: int) -> None:
+        self.lease, self.epoch = lease, epoch
+        self._effects = EffectRunner(self._session, self.id, lease)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        self.origin = "resumed"
+        names = ["state", "attachments", "checkpoint_id", "label", "seq", *_CARRIED]
+        if isinstance(checkpoint, Release):
+            names += ["grant", "grant_expires_at", "scopes", "effects", "rejections", "acknowledged"]
+            names += ["instruction", "last_review"]
+        for name in names:
+            setattr(self, name, getattr(checkpoint, name))
+
+    def _draft(self, state: Any, **fields: Any) -> Draft:
+        for path in self._ephemeral:
+            state = without(state, path)
+        return Draft(snapshot(state), {name: value for name, value in fields.items() if value is not None})
+
+    def _fields(self, draft: Draft) -> dict[str, Any]:
+        # Each checkpoint stands alone, and one whose record drops an action spends that action's approvals.
+        carried = {name: value for name in _CARRIED if (value := getattr(self, name)) != {}}
+        return {**carried, **draft.fields, "lease": self.lease or None}
+
+    def _send(self, draft: Draft) -> Flow[Saved]:
+        saved = yield from self._sender.send(draft.state, self._fields(draft))
+        for name in draft.fields.keys() & _CARRIED:
+            setattr(self, name, draft.fields[name])
+        self.checkpoint_id, self.seq, self.redactions = saved.checkpoint_id, saved.seq, saved.redactions
+        self.label = draft.fields.get("label")
+        return saved
+
+
+class Task(BaseTask, Blocking):
+    """A task that this worker holds. As a context manager, it saves any waiting snapshot on the way out."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+
+class AsyncTask(BaseTask, Awaiting):
+    """`Task` for asyncio: await every method but `save_later`. `run` and `reconcile` may be async or not."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.flush()

@@ -1,0 +1,269 @@
+"""How a call reaches the service: over HTTP, or in this process."""
+
+import asyncio
+import ipaddress
+import itertools
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote
+
+import httpx
+
+from gateway.model import jsonvalue
+from gateway.model.errors import ConfigurationError, GatewayError, TooLarge, Unavailable, error_from_problem
+from gateway.model.routes import ROUTES
+from gateway.model.transport import Call
+
+Trust = str | os.PathLike[str] | ssl.SSLContext | None
+
+_BUSY = (408, 429, 502, 503, 504)
+
+
+class Transport(Protocol):
+    """An async transport returns awaitables from both methods."""
+
+    where: str
+
+    def send(self, call: Call, token: str) -> Any: ...
+
+    def close(self) -> Any: ...
+
+
+class Setback(Exception):
+    """A failure that may pass, with what the wire said about trying again."""
+
+    def __init__(self, error: GatewayError, *, maybe_applied: bool = True, retry_after: float = 0) -> None:
+        self.error = error
+        self.maybe_applied = maybe_applied
+        self.retry_after = retry_after
+
+
+class _Http:
+    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
+        address = _address(url)
+        if not timeout > 0:
+            raise ConfigurationError("timeout must be a positive number of seconds")
+        self.where = str(address).rstrip("/")
+        self._timeout = timeout
+        self._options: dict[str, Any] = {
+            "timeout": httpx.Timeout(timeout, connect=min(timeout, 5)),
+            "follow_redirects": False,
+            "trust_env": not _is_loopback(address.host),  # a proxy has no business seeing loopback traffic
+            "verify": _trust(ca, address.scheme),
+            # Shorter than servers keep an idle connection, so that no call is written to one that is closing.
+            "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=4),
+        }
+
+    def _request(self, call: Call, token: str) -> dict[str, Any]:
+        route = ROUTES[call.route]
+        path = route.path.format_map({name: quote(value, safe="") for name, value in call.path.items()})
+        headers = {"authorization": f"Bearer {token}"}
+        request: dict[str, Any] = {"method": route.method, "url": self.where + path, "headers": headers}
+        if call.idempotency_key is not None:
+            headers["idempotency-key"] = call.idempotency_key
+        if route.method == "GET":
+            request["params"] = call.fields
+        elif route.request is not None:
+            headers["content-type"] = "application/json"
+            request["content"] = jsonvalue.encode(call.fields)
+        return request
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.RequestError as error:
+            unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+            raise Setback(Unavailable(self._explain(error, unsent)), maybe_applied=not unsent) from None
+
+    def _explain(self, error: httpx.RequestError, unsent: bool) -> str:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return f"the certificate of {self.where} is not trusted; check the host name, or pass its authority as ca="
+        if unsent:
+            cause = str(error) or type(error).__name__
+            return f"cannot connect to {self.where} ({cause}); check the URL, and that `gateway serve` is running"
+        if isinstance(error, httpx.TimeoutException):
+            return f"{self.where} did not answer within {self._timeout:g} s; try again, or raise timeout="
+        return f"the connection to {self.where} broke ({type(error).__name__}); try again"
+
+    def _answer(self, response: httpx.Response) -> Any:
+        status = response.status_code
+        if status == 204:
+            return None
+        try:
+            body = jsonvalue.decode(response.content)
+        except ValueError:
+            body = None
+        if response.is_success and isinstance(body, dict):
+            return body
+        if status >= 400 and isinstance(body, dict) and "code" in body:
+            error = error_from_problem(status, body)
+        else:
+            error = self._foreign(status)
+        if status in _BUSY:
+            raise Setback(error, retry_after=_retry_after(response.headers.get("retry-after", "0")))
+        raise error
+
+    def _foreign(self, status: int) -> GatewayError:
+        """For an answer that the gateway did not write. Its body could hold anything, so it is not quoted."""
+        if status in _BUSY:
+            return Unavailable(f"a proxy in front of {self.where} answered {status}; try again later")
+        if status == 413:
+            return TooLarge(f"a proxy in front of {self.where} refused the request's size; raise its body limit")
+        what = "a redirect, which is never followed" if 300 <= status < 400 else "something other than a gateway's JSON"
+        return GatewayError(f"{self.where} answered {status} with {what}; check the URL", code="unexpected_answer")
+
+    def _cut_short(self) -> Unavailable:
+        return Unavailable(f"the connection to {self.where} broke before the export ended; export again")
+
+
+class HttpTransport(_Http):
+    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
+        super().__init__(url, timeout, ca)
+        self._http = httpx.Client(**self._options)
+
+    def send(self, call: Call, token: str) -> Any:
+        streamed = call.route == "export"
+        with self._reaching():
+            response = self._http.send(self._http.build_request(**self._request(call, token)), stream=streamed)
+            if streamed and response.is_success:
+                return self._lines(response)
+            response.read()
+        return self._answer(response)
+
+    def _lines(self, response: httpx.Response) -> Iterator[bytes]:
+        pending = bytearray()
+        try:
+            for block in response.iter_bytes():
+                yield from _whole_lines(pending, block)
+        except httpx.RequestError:
+            raise self._cut_short() from None
+        finally:
+            response.close()
+        if pending:
+            raise self._cut_short()
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class AsyncHttpTransport(_Http):
+    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
+        super().__init__(url, timeout, ca)
+        self._http = httpx.AsyncClient(**self._options)
+
+    async def send(self, call: Call, token: str) -> Any:
+        streamed = call.route == "export"
+        with self._reaching():
+            response = await self._http.send(self._http.build_request(**self._request(call, token)), stream=streamed)
+            if streamed and response.is_success:
+                return self._lines(response)
+            await response.aread()
+        return self._answer(response)
+
+    async def _lines(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        pending = bytearray()
+        try:
+            async for block in response.aiter_bytes():
+                for line in _whole_lines(pending, block):
+                    yield line
+        except httpx.RequestError:
+            raise self._cut_short() from None
+        finally:
+            await response.aclose()
+        if pending:
+            raise self._cut_short()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+class LocalTransport:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        from gateway.local import LocalGateway  # the whole service: too heavy for `import gateway`
+
+        self.where = os.fspath(folder)
+        self._gateway = LocalGateway(Path(folder))
+
+    def send(self, call: Call, token: str) -> Any:
+        return self._gateway.call(call, token)
+
+    def close(self) -> None:
+        self._gateway.close()
+
+
+class AsyncLocalTransport:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._local = LocalTransport(folder)
+        self.where = self._local.where
+
+    async def send(self, call: Call, token: str) -> Any:
+        answer = await asyncio.to_thread(self._local.send, call, token)
+        return self._lines(iter(answer)) if call.route == "export" else answer
+
+    async def _lines(self, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+        while some := await asyncio.to_thread(lambda: list(itertools.islice(lines, 1000))):
+            for line in some:
+                yield line
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._local.close)
+
+
+def _whole_lines(pending: bytearray, block: bytes) -> list[bytes]:
+    """The lines that `block` completes. What follows the last of them stays in `pending`."""
+    pending += block
+    if b"\n" not in block:
+        return []
+    *lines, pending[:] = bytes(pending).split(b"\n")
+    return [line + b"\n" for line in lines]
+
+
+def _address(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(str(url).strip())
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise ConfigurationError(
+            "the gateway's URL must look like https://gateway.example.com or http://127.0.0.1:8000; "
+            "for a folder, use Client.local"
+        )
+    if address.userinfo or address.query or address.fragment:
+        raise ConfigurationError("the gateway's URL must hold no password, query or fragment; pass the JWT as token=")
+    return address
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def _trust(ca: Trust, scheme: str) -> ssl.SSLContext | bool:
+    if isinstance(ca, ssl.SSLContext):
+        return ca
+    if ca is None:
+        # Loading the usual authorities takes tens of milliseconds, and plain HTTP needs none.
+        return True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=ca)
+    except (OSError, TypeError):
+        raise ConfigurationError(f"cannot read a certificate from {ca}; pass the path of a PEM file as ca=") from None
+
+
+def _retry_after(header: str) -> float:
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return 0
