@@ -1,0 +1,248 @@
+"""A JSON value as a tree of chunks that follows its structure. docs/formats.md is the specification.
+
+A small value is one chunk. A large one is an index of parts, cut where the content says so rather than at fixed
+offsets, so that an edit leaves the other parts, and their names, as they were. Reading joins bytes and parses nothing
+but the indexes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import orjson
+
+from gateway.model.jsonvalue import encode
+from gateway.sealing.chunks import Chunks
+
+_LEAF, _INDEX = b"v", b"i"
+_BRACKETS = {"array": (b"[", b",", b"]"), "object": (b"{", b",", b"}"), "text": (b"", b"", b"")}
+
+_SMALL_VALUE = 8 * 1024
+_SMALL_ITEM = 32 * 1024  # list items are seldom edited, so splitting them up pays later
+_SHORTEST_RUN, _LONGEST_RUN = 8 * 1024, 64 * 1024
+_INLINE_RUN = 1024
+_WIDEST_INDEX = 32
+_APPEND_GROUP = 8
+_DEEPEST_INDEX = 12  # each level encodes its value again; below this a value is cut up as plain text
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A value in the tree: its root chunk, and the length of its JSON text."""
+
+    name: str
+    size: int
+
+
+class Part(NamedTuple):
+    kind: str
+    """`run` (members' text in a chunk), `inline` (the same, held here), `member` (one large value) or `group`."""
+    size: int
+    members: int
+    ref: str
+    """A chunk's name, or the text of an inline run."""
+    detail: Any = None
+    """An object member's key, or a group's height."""
+
+
+class Index(NamedTuple):
+    kind: str
+    parts: list[Part]
+
+
+def store(chunks: Chunks, value: Any, depth: int = 0) -> Stored:
+    text = encode(value)
+    divisible = isinstance(value, dict | list)
+    if len(text) <= (_SMALL_VALUE if divisible else _LONGEST_RUN):
+        return Stored(chunks.add(_LEAF + text), len(text))
+    if not divisible or depth >= _DEEPEST_INDEX:
+        parts = [Part("run", len(piece), 0, chunks.add(_LEAF + piece)) for piece in _pieces(text)]
+        return _store_index(chunks, "text", _grouped(chunks, "text", parts))
+    del text
+    return store_members(chunks, value, depth)
+
+
+def store_members(chunks: Chunks, container: dict[str, Any] | list[Any], depth: int) -> Stored:
+    """Store a container as an index. Any of its members may already be `Stored`."""
+    kind = "object" if isinstance(container, dict) else "array"
+    return _store_index(chunks, kind, _grouped(chunks, kind, list(_parts(chunks, container, depth))))
+
+
+def extend(chunks: Chunks, array: Index, items: list[Any], depth: int) -> Stored:
+    """Add items to a stored array without reading or rewriting any that it has."""
+    parts = list(array.parts)
+    for part in _parts(chunks, items, depth):
+        parts.append(part)
+        # Carry, as a counter does, so the top index stays logarithmic in the number of appends.
+        while len(parts) >= _APPEND_GROUP and len({_height(last) for last in parts[-_APPEND_GROUP:]}) == 1:
+            parts[-_APPEND_GROUP:] = [_group(chunks, "array", parts[-_APPEND_GROUP:])]
+    return _store_index(chunks, "array", parts)
+
+
+def read(chunks: Chunks, name: str) -> bytes:
+    """The JSON text of a stored value."""
+    nodes = _load_below(chunks, {name})
+    return b"".join(_text(nodes, name))
+
+
+def reachable(chunks: Chunks, roots: Iterable[str]) -> set[str]:
+    """The names of every chunk that these values need."""
+    names: set[str] = set()
+    level = set(roots)
+    while level:
+        names |= level
+        batch = list(level)
+        below: set[str] = set()
+        for start in range(0, len(batch), 500):
+            for content in chunks.load(batch[start : start + 500]).values():
+                node = _node(content)
+                for part in node.parts if isinstance(node, Index) else ():
+                    if part.kind != "inline":
+                        (names if part.kind == "run" else below).add(part.ref)
+        level = below - names
+    return names
+
+
+def index_of(chunks: Chunks, name: str) -> Index | None:
+    """The index of a stored array or object, or None for a value that is only ever read whole."""
+    node = _node(chunks.load([name])[name])
+    return node if isinstance(node, Index) and node.kind != "text" else None
+
+
+def members(chunks: Chunks, index: Index) -> Iterator[bytes | tuple[str | None, Stored]]:
+    """A container's content in order: the text of each run, and the key and place of each large member."""
+    loaded = chunks.load([part.ref for part in index.parts if part.kind in ("run", "group")])
+    for part in index.parts:
+        if part.kind == "inline":
+            yield part.ref.encode()
+        elif part.kind == "member":
+            yield part.detail, Stored(part.ref, part.size - len(_key_text(part.detail)))
+        elif isinstance(node := _node(loaded[part.ref]), Index):
+            yield from members(chunks, node)
+        else:
+            yield bytes(node)
+
+
+def _parts(chunks: Chunks, container: dict[str, Any] | list[Any], depth: int) -> Iterator[Part]:
+    is_object = isinstance(container, dict)
+    largest = _SMALL_VALUE if is_object else _SMALL_ITEM
+    pairs = container.items() if isinstance(container, dict) else ((None, item) for item in container)
+    run: list[bytes] = []
+    length = 0
+
+    def finished_run() -> Part:
+        nonlocal length
+        text, count, length = b",".join(run), len(run), 0
+        run.clear()
+        if is_object and len(text) <= _INLINE_RUN:
+            return Part("inline", len(text), count, text.decode())
+        return Part("run", len(text), count, chunks.add(_LEAF + text))
+
+    for key, member in pairs:
+        text = b"" if isinstance(member, Stored) else encode(member)
+        if text and len(text) <= largest:
+            text = _key_text(key) + text
+            run.append(text)
+            length += len(text)
+            if length >= _LONGEST_RUN or (length >= _SHORTEST_RUN and crc32(text) % _SHORTEST_RUN < len(text)):
+                yield finished_run()
+            continue
+        del text
+        if run:
+            yield finished_run()
+        stored = member if isinstance(member, Stored) else store(chunks, member, depth + 1)
+        yield Part("member", len(_key_text(key)) + stored.size, 1, stored.name, key)
+    if run:
+        yield finished_run()
+
+
+def _pieces(text: bytes) -> Iterator[bytes]:
+    """Cut text at line ends chosen by what follows them, so the cuts fall in step again after an insertion."""
+    start = 0
+    while start < len(text):
+        end, cut = start + _LONGEST_RUN // 2, start + _SHORTEST_RUN
+        for _ in range(256):
+            cut = text.find(b"\\n", cut + 1, end)
+            if cut < 0:
+                break
+            if crc32(text[cut : cut + 32]) % 32 == 0:
+                end = cut
+                break
+        yield text[start:end]
+        start = end
+
+
+def _grouped(chunks: Chunks, kind: str, parts: list[Part]) -> list[Part]:
+    while len(parts) > _WIDEST_INDEX:
+        groups: list[list[Part]] = [[]]
+        for part in parts:
+            groups[-1].append(part)
+            width = len(groups[-1])
+            if width >= 2 * _WIDEST_INDEX or (width >= 4 and crc32(part.ref.encode()) % 16 == 0):
+                groups.append([])
+        parts = [_group(chunks, kind, group) for group in groups if group]
+    return parts
+
+
+def _group(chunks: Chunks, kind: str, parts: list[Part]) -> Part:
+    name = _store_index(chunks, kind, parts).name
+    return Part("group", _joined_size(kind, parts), sum(part.members for part in parts), name, _height(parts[0]) + 1)
+
+
+def _store_index(chunks: Chunks, kind: str, parts: list[Part]) -> Stored:
+    rows = [part[:4] if part.detail is None else part[:] for part in parts]
+    opening, _, closing = _BRACKETS[kind]
+    return Stored(chunks.add(_INDEX + orjson.dumps([kind, rows])), len(opening + closing) + _joined_size(kind, parts))
+
+
+def _joined_size(kind: str, parts: list[Part]) -> int:
+    return sum(part.size for part in parts) + len(_BRACKETS[kind][1]) * max(len(parts) - 1, 0)
+
+
+def _height(part: Part) -> int:
+    return int(part.detail) if part.kind == "group" else 0
+
+
+def _key_text(key: str | None) -> bytes:
+    return b"" if key is None else orjson.dumps(key) + b":"
+
+
+def _node(content: bytes) -> Index | memoryview:
+    body = memoryview(content)[1:]
+    if content.startswith(_LEAF):
+        return body
+    kind, rows = orjson.loads(body)
+    return Index(kind, [Part(*row) for row in rows])
+
+
+def _load_below(chunks: Chunks, level: set[str]) -> dict[str, Index | memoryview]:
+    """Load a tree a level at a time, which takes few round trips to the store."""
+    nodes: dict[str, Index | memoryview] = {}
+    while level:
+        loaded = {name: _node(content) for name, content in chunks.load(level).items()}
+        nodes |= loaded
+        indexes = (node for node in loaded.values() if isinstance(node, Index))
+        level = {part.ref for index in indexes for part in index.parts if part.kind != "inline"} - nodes.keys()
+    return nodes
+
+
+def _text(nodes: dict[str, Index | memoryview], name: str, *, bare: bool = False) -> Iterator[bytes | memoryview]:
+    node = nodes[name]
+    if not isinstance(node, Index):
+        yield node
+        return
+    opening, separator, closing = _BRACKETS[node.kind]
+    if not bare:
+        yield opening
+    for position, part in enumerate(node.parts):
+        if position:
+            yield separator
+        if part.kind == "inline":
+            yield part.ref.encode()
+            continue
+        if part.kind == "member":
+            yield _key_text(part.detail)
+        yield from _text(nodes, part.ref, bare=part.kind == "group")
+    if not bare:
+        yield closing
