@@ -1,0 +1,1 @@
+"""The SQL ledger and the witness. They see ids and sealed bytes only."""

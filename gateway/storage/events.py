@@ -1,0 +1,56 @@
+"""Audit events' rows. One commits with the change that it describes, and is given its place in the tree afterwards."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from gateway.storage.database import Database, Row, Transaction
+from gateway.storage.schema import checkpoints, events
+
+_PAGE = 2000
+_OF_TENANT = events.c.tenant == sa.bindparam("tenant")
+_IS_WAITING = events.c.position.is_(None)
+_INSERT = events.insert()
+_WAITING = sa.select(events.c.id, events.c.leaf, events.c.mac).where(_OF_TENANT, _IS_WAITING).order_by(events.c.id)
+_PLACE = events.update().where(events.c.id == sa.bindparam("which"))
+_IN_RANGE = sa.and_(_OF_TENANT, events.c.position >= sa.bindparam("start"), events.c.position < sa.bindparam("end"))
+_LEAVES = sa.select(events.c.leaf).where(_IN_RANGE).order_by(events.c.position)
+_WITH_SEALS = _LEAVES.add_columns(checkpoints.c.manifest, checkpoints.c.kid, checkpoints.c.signature).outerjoin(
+    checkpoints, sa.and_(checkpoints.c.task_uid == events.c.task_uid, checkpoints.c.seq == events.c.checkpoint_seq)
+)
+
+
+def insert(tx: Transaction, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        tx.execute(_INSERT, rows)
+
+
+def waiting(tx: Transaction, tenant: str) -> list[Row]:
+    return list(tx.execute(_WAITING, {"tenant": tenant}))
+
+
+def tenants_waiting(tx: Transaction) -> list[str]:
+    return list(tx.scalars(sa.select(events.c.tenant).where(_IS_WAITING).distinct()))
+
+
+def place(tx: Transaction, positions: Mapping[int, int]) -> None:
+    if positions:
+        tx.execute(_PLACE, [{"which": row_id, "position": position} for row_id, position in positions.items()])
+
+
+def last_version(tx: Transaction, task_uid: str) -> int:
+    return tx.scalar(sa.select(sa.func.max(events.c.task_version)).where(events.c.task_uid == task_uid)) or 0
+
+
+def leaves(tx: Transaction, tenant: str, start: int, end: int) -> list[Any]:
+    return list(tx.scalars(_LEAVES, {"tenant": tenant, "start": start, "end": end}))
+
+
+def stream(database: Database, tenant: str, size: int, *, with_seals: bool) -> Iterator[Row]:
+    """The first `size` events in order. They never change, so no transaction need stay open for a slow reader."""
+    for start in range(0, size, _PAGE):
+        with database.read() as tx:
+            bounds = {"tenant": tenant, "start": start, "end": min(start + _PAGE, size)}
+            rows = tx.execute(_WITH_SEALS if with_seals else _LEAVES, bounds).all()
+        yield from rows

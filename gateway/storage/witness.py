@@ -1,0 +1,72 @@
+"""Small documents kept outside the database, so that they do not go back in time with it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gateway.model.errors import Unavailable
+
+
+class FolderWitness:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self._folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unavailable(error) from None
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Replace a document with `change(document)`, durably, with no other writer between. None leaves it."""
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(self._folder / f"{name}.lock"):
+                replacement = change(self.read(name))
+                if replacement is not None:
+                    self._write(name, replacement)
+        except OSError as error:
+            raise _unavailable(error) from None
+
+    def names(self) -> list[str]:
+        return sorted(path.name for path in self._folder.glob("*.json"))
+
+    def _write(self, name: str, document: bytes) -> None:
+        draft = self._folder / f"{name}.draft"
+        with draft.open("wb") as file:
+            file.write(document)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._folder / name)
+        if sys.platform != "win32":
+            folder = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Excludes other threads and processes. The system lets go if the holder dies."""
+    with path.open("ab") as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _unavailable(error: OSError) -> Unavailable:
+    return Unavailable(
+        f"the witness folder cannot be used ({error.strerror}); make it writable, then try again",
+        code="witness_unavailable",
+    )
