@@ -1,55 +1,81 @@
-"""The walk over a JSON value."""
+"""The redactor: screen everything, then walk what the screen points at."""
 
 import hashlib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from importlib import resources
 from typing import Any
 
-import re2
-
 from gateway.model.errors import InvalidValue
-from gateway.model.jsonvalue import path_text
+from gateway.redaction import custom, names, paths, siblings
+from gateway.redaction.engine import MIB, Work, any_of, compiled
+from gateway.redaction.scanner import Scanner
+from gateway.redaction.screen import screen
 from gateway.redaction.settings import RedactionSettings
+from gateway.redaction.walk import Finding, Place, Walk
 
-_TOKEN = r"\b(?:sk-[\w-]{20,}|gh[pousr]_\w{36,}|AKIA[A-Z0-9]{16}|cgl_[\w-]{43}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+)"
-_NAMES = ("password", "secret", "api_key", "access_token", "authorization")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Where a secret was and what kind it was. Neither field holds the secret."""
-
-    path: str
-    kind: str
+_FINDINGS_IN_A_REFUSAL = 10
 
 
 class Redactor:
     """Removes secrets from JSON values. One instance serves any number of threads."""
 
     def __init__(self, settings: RedactionSettings | None = None) -> None:
-        self._settings = settings or RedactionSettings()
-        self._token = re2.compile(_TOKEN)
-        self.version = hashlib.sha256((_TOKEN + self._settings.model_dump_json()).encode()).hexdigest()
+        self._settings = settings = settings or RedactionSettings()
+        self._scanner = scanner = Scanner(settings)
+        self._exemptions = tuple(paths.parse_exemption(entry, scanner.kinds) for entry in settings.exempt)
+        self._own_names = [
+            (re.compile(custom.key_pattern(rule) + r"\Z", re.ASCII), custom.meaning(rule))
+            for rule in settings.rules
+            if rule.keys
+        ]
+        self._screens = [compiled(any_of([*scanner.hints, siblings.HINT]))]
+        self._screens += [compiled(detector.hint, True) for detector in scanner.custom]
+        self.version = _version(settings)
+        """A digest of the rules and settings: while it stays the same, so does the result for any value."""
 
     def redact(self, value: Any, path: Sequence[str | int]) -> tuple[Any, list[Finding]]:
-        """`value`, which sits at `path`, without its secrets."""
-        findings: list[Finding] = []
-        result = self._visit(value, tuple(path), findings)
-        if findings and self._settings.on_secret == "refuse":
-            places = ", ".join(f"{finding.path} ({finding.kind})" for finding in findings[:10])
-            raise InvalidValue(f"secrets were found at {places}; remove them", code="secret_found")
-        return (result if findings else value), findings
+        """`value` without its secrets, and where they were.
 
-    def _visit(self, value: Any, path: tuple[str | int, ...], findings: list[Finding]) -> Any:
-        if isinstance(value, dict):
-            return {key: self._visit(member, (*path, key), findings) for key, member in value.items()}
-        if isinstance(value, list):
-            return [self._visit(member, (*path, index), findings) for index, member in enumerate(value)]
-        if not isinstance(value, str) or not value or value.startswith("[REDACTED:"):
-            return value
-        named = bool(path) and str(path[-1]).lower().endswith(_NAMES)
-        kind = "password" if named else "token"
-        result = f"[REDACTED:{kind}]" if named else self._token.sub(f"[REDACTED:{kind}]", value)
-        if result != value:
-            findings.append(Finding(path_text("", path), kind))
-        return result
+        `value` has passed `jsonvalue.check` and sits at `path`, whose keys count as they would in the whole document.
+        It is never changed, and the result shares every part of it that holds no secret.
+        """
+        suspects = screen(value, self._screens, siblings.TELLING_KEYS)
+        walk = Walk(
+            self._scanner, self._meaning, suspects, Work(self._settings.work_limit * max(1, suspects.size / MIB))
+        )
+        place = Place((), "", None, self._exemptions)
+        for step in path:
+            place = walk.enter(place, step, walk.clean_key(step, place)[0] if isinstance(step, str) else step)
+        if not suspects.ids and place.meaning is None:
+            return value, []
+        result = walk.visit(value, place)
+        if walk.findings and self._settings.on_secret == "refuse":
+            raise _refusal(walk.findings)
+        return result, walk.findings
+
+    def _meaning(self, name: str) -> names.Meaning | None:
+        for pattern, meaning in self._own_names:
+            if pattern.search(name[-names.LONGEST :]):
+                return meaning
+        return names.meaning(name)
+
+
+def _refusal(findings: list[Finding]) -> InvalidValue:
+    places = ", ".join(f"{finding.path} ({finding.kind})" for finding in findings[:_FINDINGS_IN_A_REFUSAL])
+    if len(findings) > _FINDINGS_IN_A_REFUSAL:
+        places += f" and {len(findings) - _FINDINGS_IN_A_REFUSAL} more"
+    return InvalidValue(
+        f"this gateway refuses secrets, and found some at {places}; "
+        "remove them or store references to them, or list the path in redaction.exempt",
+        code="secret_found",
+    )
+
+
+def _version(settings: RedactionSettings) -> str:
+    """The rules are partly code, so the digest covers this package's files."""
+    digest = hashlib.sha256(settings.model_dump_json().encode())
+    for file in sorted(resources.files("gateway.redaction").iterdir(), key=lambda file: file.name):
+        if file.is_file():
+            digest.update(file.read_bytes())
+    return digest.hexdigest()

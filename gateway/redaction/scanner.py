@@ -1,0 +1,144 @@
+"""Finds and replaces the secrets in one text."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+
+from gateway.model.actions import PLACEHOLDER_PREFIX
+from gateway.redaction import assignments, custom, encodings, names, personal, private_keys, tokens
+from gateway.redaction.engine import Detector, Span, Subject, Work, any_of, compiled, compiled_set
+from gateway.redaction.settings import RedactionSettings
+from gateway.redaction.shapes import SHAPES
+from gateway.redaction.token_formats import TOKEN_FORMATS
+
+MAX_LAYERS = 4
+"""How many encodings deep a secret is still found. JSON inside strings is read in place and does not count."""
+
+_PREFIX = PLACEHOLDER_PREFIX.encode()
+_OTHER_KINDS = {"aws_secret_key", "email", "iban", "national_id", "secret"}
+_ENDS_KEY = re.compile(rb'[^"\\]{0,256}+\\*+"\s*+:')
+_JSON_LITERAL = re.compile(rb'"((?:[^"\\]++|\\.)*+)"|-?[0-9][0-9.eE+-]*+')
+_HAS_SUBSTANCE = re.compile(rb"[A-Za-z0-9\x80-\xff]")
+
+
+class Scanner:
+    """The built-in detectors and a deployment's own."""
+
+    def __init__(self, settings: RedactionSettings) -> None:
+        optional = [shape for group in sorted(set(settings.optional)) for shape in personal.OPTIONAL_SHAPES[group]]
+        self._built_in = (
+            tokens.DETECTOR,
+            *private_keys.DETECTORS,
+            *(shape.detector() for shape in (*SHAPES, *optional)),
+            personal.CARD_DETECTOR,
+            *assignments.DETECTORS,
+            *encodings.DETECTORS,
+        )
+        self.hints = tuple(detector.hint for detector in self._built_in)
+        self._hint_set = compiled_set(self.hints)
+        self.custom = [detector for rule in settings.rules for detector in custom.detectors(rule)]
+        self.kinds = (
+            {rule.kind for rules in (TOKEN_FORMATS, SHAPES, settings.rules) for rule in rules}
+            | names.KINDS
+            | _OTHER_KINDS
+        )
+        # Only a known kind makes a placeholder, so that `[REDACTED:hunter2]` hides nothing.
+        inside = any_of([*sorted(self.kinds), "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
+        self._placeholder = re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\]".encode())
+
+    def find(self, text: bytes, field: str, work: Work, layer: int = 0) -> list[Span]:
+        """Every secret that the text itself gives away. Spans may overlap."""
+        detectors: list[Detector] = [self._built_in[index] for index in sorted(self._hint_set.Match(text) or ())]
+        detectors += self.custom
+        if not detectors:
+            return []
+
+        def decoded(part: bytes, part_field: str) -> list[Span]:
+            if layer == MAX_LAYERS:
+                return []
+            return self._beside_placeholders(part, self.find(part, part_field, work, layer + 1))
+
+        subject = Subject(text, field, work, decoded)
+        spans: list[Span] = []
+        for detector in detectors:
+            work.spend(size=len(text) // 4)
+            covered = 0
+            for hit in compiled(detector.pattern or detector.hint, detector.unicode).finditer(text):
+                work.spend(1)
+                if hit.end() > covered or not covered:
+                    for span in detector.inspect(subject, hit):
+                        spans.append(span)
+                        covered = max(covered, span.end if span.start <= hit.end() else 0)
+        return spans
+
+    def replace(self, text: bytes, spans: Iterable[Span], wanted: Callable[[str], bool]) -> tuple[bytes, list[str]]:
+        """The text with a placeholder for each secret of a wanted kind, and those kinds."""
+        pieces, kinds, position = [], [], 0
+        keys: dict[bytes, int] = {}
+        for span in _merged(self._beside_placeholders(text, [span for span in spans if wanted(span.kind)])):
+            start, end = _whole_characters(text, span)
+            placeholder = b"%s%s]" % (_PREFIX, span.kind.encode())
+            if _ENDS_KEY.match(text, end):  # a key of embedded JSON, which must stay apart from its neighbours
+                keys[placeholder] = number = keys.get(placeholder, placeholder in text) + 1
+                placeholder += b"#%d" % number if number > 1 else b""
+            pieces += [text[position:start], span.quote, placeholder, span.quote]
+            kinds.append(span.kind)
+            position = end
+        return b"".join([*pieces, text[position:]]), kinds
+
+    def whole_literals(self, document: bytes, spans: list[Span]) -> list[Span]:
+        """The insides of the strings of a JSON document that the spans touch, and its numbers that they cover."""
+        spans = _merged(self._beside_placeholders(document, spans))
+        ends = [span.end for span in spans]
+        result = []
+        for literal in _JSON_LITERAL.finditer(document):
+            start, end = literal.span(1 if literal[1] is not None else 0)
+            index = bisect_right(ends, start)
+            if index < len(spans) and spans[index].start < end:
+                result.append(Span(start, end, spans[index].kind, quote=b'"' if literal[1] is None else b""))
+        return result
+
+    def _beside_placeholders(self, text: bytes, spans: list[Span]) -> list[Span]:
+        """Placeholders stay as they are, unless a token is hiding in one. What stands next to one is not excused."""
+        if not spans or _PREFIX not in text:
+            return spans
+        places = [match.span() for match in self._placeholder.finditer(text)]
+        ends = [end for _, end in places]
+        return [part for span in spans for part in _cut(text, span, places, bisect_right(ends, span.start))]
+
+
+def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> Iterator[Span]:
+    position = span.start
+    while index < len(places) and places[index][0] < span.end:
+        start, end = places[index]
+        if start < span.start and span.end < end:
+            if span.certain and text.count(b":", start, span.start) == 2:
+                yield span._replace(start=start, end=end)
+            return
+        if _HAS_SUBSTANCE.search(text, position, max(position, start)):
+            yield span._replace(start=position, end=start)
+        position, index = end, index + 1
+    if position == span.start or _HAS_SUBSTANCE.search(text, position, max(position, span.end)):
+        yield span._replace(start=position)
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Overlapping spans become one, named after the most certain of them."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if merged and span.start < merged[-1].end:
+            last = merged[-1]
+            named = span if span.certain and not last.certain else last
+            merged[-1] = Span(last.start, max(last.end, span.end), named.kind, named.certain, last.quote or span.quote)
+        elif span.start < span.end:
+            merged.append(span)
+    return merged
+
+
+def _whole_characters(text: bytes, span: Span) -> tuple[int, int]:
+    start, end = span.start, span.end
+    while text[start] & 0xC0 == 0x80:
+        start -= 1
+    while end < len(text) and text[end] & 0xC0 == 0x80:
+        end += 1
+    return start, end

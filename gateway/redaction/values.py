@@ -1,0 +1,156 @@
+"""Whether a value that follows a telling name is a secret, or only stands in for one or talks about one."""
+
+import re
+from collections.abc import Iterator
+
+from gateway.redaction.engine import Span
+from gateway.redaction.names import Expect, Meaning
+
+_CREDENTIAL = rb"(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?)"
+_STAND_IN = re.compile(
+    rb"""
+      \$\{[^}]*+\}++ | \$\(.* | \$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++) | %[A-Z_]++% | %(?:\(\w++\))?[sr]
+    | [$\#]?\{\{.*\}\} | \#?\{[A-Za-z_.\[\]'"()!]*+[0-9]?\} | <[A-Za-z][\w .:/'-]*+> | <%.*%> | \[[A-Za-z _-]++\]
+    | __[A-Z_]++__ | [\w-]{0,16}?(?:\*{3,}+|\.{3}|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4} | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+
+    | (?:arn:aws|op://|vault:|env:|ref\+|secretref:|ssm:|sm://|file:|keyring:|@Microsoft\.KeyVault|ENC\[|!Ref\b).*
+    | projects/[\w-]++/(?:secrets|locations)/.* | https://[\w-]++\.vault\.azure\.net/.*
+    | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).* | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
+    | (?:pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|ssh-(?:rsa|ed25519)\ |ecdsa-sha2-)[^\n]*
+    | -----BEGIN\ (?:CERTIFICATE|(?:RSA\ )?PUBLIC\ KEY).*
+    | (?:[A-Z][A-Z0-9]*+_)++(?=[A-Z])(?i:%s) | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++)
+    | (?i:[a-z_ -]*[_ -](?:here|placeholder)) | (?:~|\.\.?)?(?:/\.?[a-z_][a-z0-9_.-]*+){2,}+ | [~.]/[\w./-]++
+    """.replace(b"%s)", _CREDENTIAL + b")"),
+    re.VERBOSE | re.DOTALL,
+)
+_NOT_SECRETS = frozenset(
+    b"none null nil undefined true false yes no on off n/a na tbd todo empty unset set required optional string str "
+    b"text int integer number bool boolean bytes object any secretstr redacted hidden masked removed omitted "
+    b"placeholder example missing invalid incorrect wrong expired valid ok unknown enabled disabled default auto "
+    b"include omit same-origin bearer basic token key apikey api_key api-key value varchar changed unchanged reset "
+    b"updated correct provided configured present protected encrypted rotated revoked pending failed error".split()
+)
+_FUNCTION_WORDS = frozenset(
+    b"the a an to of for is are be must should your you not or and in with at least used this that it will enter "
+    b"password passwords key token secret required invalid please from if see by use no was has set".split()
+)
+_WORDY = re.compile(
+    rb"[_./:@ -]*+(?:(?:(?:[A-Z]?[a-z]{2,14}+){1,6}+|[A-Z]{1,14}+|[a-z])[0-9]{0,2}+(?:[_./:@ -]++|\Z)|[0-9]{1,4}+(?:[_./:@ -]++|\Z))++"
+)
+_NOT_OPAQUE = re.compile(
+    rb"https?://.*|0x[0-9a-fA-F]{40}|\d{4}-\d\d-\d\d.*|[\w.+-]++@[a-z0-9-]++(?:\.[a-z]{2,}+)++|[\d.,:-]{1,15}"
+)
+_DUMMY = re.compile(rb"(?:[a-z]{0,6}[0-9]{0,2}[_-])?[xX_.-]++")
+_SEPARATORS = re.compile(rb"[_./:@ -]")
+_DIGIT, _UPPER, _LOWER = re.compile(rb"[0-9]"), re.compile(rb"[A-Z]"), re.compile(rb"[a-z]")
+_SYMBOL = re.compile(rb"[!@#$%^&*+=?~]")
+_SCHEME = re.compile(
+    rb"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws|oauth|dpop|splunk|sharedkey|[a-z]+-[a-z-]*(?:key|token))[ +]++"
+)
+_SIGNED_PART = re.compile(rb"""(?i)(?:signature|response|oauth_token|token)=\\*["']?([\w+/%=.-]{8,}+)""")
+_COOKIE = re.compile(rb"""(?:^|[;,] *+)([^\s=;,]{1,80}+)=(?:\\*+")?([^\s;,"\\]++)""")
+_COOKIE_ATTRIBUTE = re.compile(rb"(?i)path|domain|expires|max-age|samesite|priority|_ga\w*|_gid|_fbp|lang|locale|tz")
+_SESSION_COOKIE = re.compile(rb"(?i)sess|sid|auth|token|[cx]srf|jwt|remember|login|secret|key")
+_CARD_DIGITS = re.compile(rb"[0-9](?:[ .-]?[0-9]){12,18}")
+_SAMPLE = 512  # enough of a value to judge it by
+
+
+def is_stand_in(value: bytes) -> bool:
+    """A reference, template, mask, type or status in the place of a secret."""
+    if value.lower() in _NOT_SECRETS or not value.strip(b" \t\r\n*.,:;-_?\"'\\()[]{}"):
+        return True
+    return _STAND_IN.fullmatch(value[:_SAMPLE]) is not None
+
+
+def is_wordy(value: bytes) -> bool:
+    """Made of words and small numbers, as identifiers, paths and host names are."""
+    return _WORDY.fullmatch(value[:_SAMPLE]) is not None
+
+
+def is_dummy_body(body: bytes) -> bool:
+    """What follows a token's prefix in documentation, or in an identifier that happens to share the prefix."""
+    if _DUMMY.fullmatch(body):
+        return True
+    return _SEPARATORS.search(body) is not None and is_wordy(body) and not (_UPPER.search(body) and _LOWER.search(body))
+
+
+def is_noise(value: bytes) -> bool:
+    """Like base64 of random bytes: both cases in plenty, and few separators."""
+    upper, lower = len(_UPPER.findall(value)), len(_LOWER.findall(value))
+    return min(upper, lower) > len(value) / 7 and len(_SEPARATORS.findall(value)) < len(value) / 6
+
+
+def is_opaque(value: bytes) -> bool:
+    """Unlike anything that a person would write as a word, a name or a number."""
+    value = value[:_SAMPLE]
+    if len(value) < 6 or len(value.split()) > 1 or _NOT_OPAQUE.fullmatch(value) or is_stand_in(value):
+        return False
+    if is_wordy(value):  # hunter2 and Winter-Fox-42, but not db-prod-2
+        if _SEPARATORS.search(value):
+            return bool(_DIGIT.search(value) and _UPPER.search(value) and _LOWER.search(value) and b"/" not in value)
+        return bool(_DIGIT.search(value))
+    return bool(_DIGIT.search(value) or _SYMBOL.search(value) or (len(value) >= 12 and value.isascii()))
+
+
+def is_random(value: bytes) -> bool:
+    return len(value) >= 20 and is_opaque(value) and not is_wordy(value) and not re.search(rb"[:.]", value)
+
+
+def is_sentence(value: bytes) -> bool:
+    parts = value[:_SAMPLE].lower().split()
+    common = sum(part.strip(b".,:!?") in _FUNCTION_WORDS for part in parts)
+    return len(parts) > 1 and common > 0 and common * 6 >= len(parts)
+
+
+def passes_luhn(number: bytes) -> bool:
+    digits = [byte - 48 for byte in reversed(number) if 48 <= byte <= 57]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def secrets_in(value: bytes, meaning: Meaning, offset: int = 0) -> Iterator[Span]:
+    """The secret parts of a whole value whose name has this meaning."""
+    offset += len(value) - len(value.lstrip())
+    value = value.strip()
+    for start, end in _parts(value, meaning):
+        yield Span(offset + start, offset + end, meaning.kind)
+
+
+def _parts(value: bytes, meaning: Meaning) -> Iterator[tuple[int, int]]:
+    if meaning.expect is Expect.COOKIES and b"=" in value.rstrip(b"="):
+        yield from (cookie.span(2) for cookie in _COOKIE.finditer(value) if _is_secret_cookie(cookie[1], cookie[2]))
+    elif meaning.expect is Expect.HEADER and (signed := [part.span(1) for part in _SIGNED_PART.finditer(value)]):
+        yield from signed
+    elif meaning.expect in (Expect.AFTER_COLON, Expect.AFTER_FLAG):
+        start = 2 if meaning.expect is Expect.AFTER_FLAG else value.find(b":") + 1
+        if start and not is_stand_in(value[start:]):
+            yield start, len(value)
+    elif meaning.kind != "password" and (scheme := _SCHEME.match(value)):
+        rest = value[scheme.end() :]
+        if not is_stand_in(rest) and len(rest.split()) == 1 and (meaning.expect is Expect.HEADER or is_opaque(rest)):
+            yield scheme.end(), len(value)
+    elif _fits(value, meaning):
+        yield 0, len(value)
+
+
+def _is_secret_cookie(name: bytes, value: bytes) -> bool:
+    if _COOKIE_ATTRIBUTE.fullmatch(name) or is_stand_in(value):
+        return False
+    return (len(value) >= 4 and _SESSION_COOKIE.search(name) is not None) or (len(value) >= 12 and is_opaque(value))
+
+
+def _fits(value: bytes, meaning: Meaning) -> bool:
+    match meaning.expect:
+        case Expect.ANYTHING:
+            is_name = meaning.kind != "password" and b"/" in value and is_wordy(value)
+            return not (is_name or is_stand_in(value) or is_sentence(value))
+        case Expect.EVERYTHING:
+            return bool(value)
+        case Expect.OPAQUE:
+            return is_opaque(value)
+        case Expect.DIGITS:
+            return value.isdigit() and (3 if meaning.kind == "card_code" else 4) <= len(value) <= 8
+        case Expect.CARD:
+            return _CARD_DIGITS.fullmatch(value) is not None and passes_luhn(value)
+        case Expect.RANDOM:
+            return is_random(value)
+        case _:
+            return len(value) >= 16 and is_opaque(value) and not is_wordy(value)

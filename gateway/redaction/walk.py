@@ -1,0 +1,172 @@
+"""The close look: a walk over the suspect parts of one value."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gateway.redaction import names, paths, siblings, values
+from gateway.redaction.assignments import is_secret_number
+from gateway.redaction.engine import Span, Work
+from gateway.redaction.names import Meaning
+from gateway.redaction.paths import Exempt, Step
+from gateway.redaction.scanner import Scanner
+from gateway.redaction.screen import Suspects
+
+_DATA = json.JSONDecoder(parse_int=len, parse_float=len)  # for checking syntax only
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where a secret was and what kind it was. Neither field holds the secret."""
+
+    path: str
+    kind: str
+
+
+class Place(NamedTuple):
+    """All that the way to a value says about it."""
+
+    steps: tuple[Step, ...]  # keys are as redacted
+    field: str
+    meaning: Meaning | None
+    exemptions: tuple[Exempt, ...]
+
+    def wants(self, kind: str) -> bool:
+        return not any(not e.steps and (e.kinds is None or kind in e.kinds) for e in self.exemptions)
+
+    def is_exempt(self) -> bool:
+        return any(not exempt.steps and exempt.kinds is None for exempt in self.exemptions)
+
+
+class Walk:
+    """One call's state. Containers are copied only when something in them changes."""
+
+    def __init__(self, scanner: Scanner, lookup: siblings.Lookup, suspects: Suspects, work: Work) -> None:
+        self.findings: list[Finding] = []
+        self._scanner, self._lookup, self._suspects, self._work = scanner, lookup, suspects, work
+
+    def enter(self, place: Place, step: Step, shown: Step, meaning: Meaning | None = None) -> Place:
+        """The place one step down. `shown` is the step without its secrets, and `meaning` what a neighbour says."""
+        exemptions = paths.descend(place.exemptions, step) if place.exemptions else ()
+        if isinstance(shown, int):
+            return Place((*place.steps, shown), place.field, meaning or place.meaning, exemptions)
+        meaning = meaning or self._lookup(shown) or (place.meaning and names.inherited(place.meaning, shown))
+        field = place.field if names.is_generic(shown) else shown
+        return Place((*place.steps, shown), field, meaning, exemptions)
+
+    def clean_key(self, key: str, place: Place) -> tuple[str, list[str]]:
+        return self._clean(key, Place(place.steps, "", None, place.exemptions), True)
+
+    def visit(self, value: Any, place: Place) -> Any:
+        kind = type(value)
+        if place.exemptions and place.is_exempt():
+            return value
+        if kind is dict:
+            return self._visit_object(value, place)
+        if kind is list:
+            return self._visit_list(value, place)
+        if kind is str:
+            value, kinds = self._clean(value, place, id(value) in self._suspects.ids)
+            self._report(place, kinds)
+        elif kind is int and place.meaning and self._is_secret_integer(value, place.meaning, place):
+            self._report(place, [place.meaning.kind])
+            return self._scanner.replace(b"0", [Span(0, 1, place.meaning.kind)], place.wants)[0].decode()
+        return value
+
+    def _is_secret_integer(self, value: int, meaning: Meaning, place: Place) -> bool:
+        return place.wants(meaning.kind) and is_secret_number(b"%d" % value, meaning)
+
+    def _visit_object(self, members: dict[str, Any], place: Place) -> dict[str, Any]:
+        ids, suspect_keys = self._suspects.ids, self._suspects.keys
+        named = siblings.in_object(members, self._lookup)
+        changes: dict[str, tuple[str, Any]] = {}
+        numbers: dict[str, int] = {}
+        for key, member in members.items():
+            if not (id(member) in ids or key in suspect_keys or place.meaning or key in named):
+                continue
+            new_key, kinds = self.clean_key(key, place) if key in suspect_keys else (key, [])
+            inner = self.enter(place, key, new_key, named.get(key))
+            if kinds and inner.is_exempt():
+                continue
+            if kinds:
+                new_key = _unused(new_key, members, numbers)
+                inner = inner._replace(steps=(*place.steps, new_key))
+                self._report(inner, kinds)
+            new_member = self.visit(member, inner)
+            if kinds or new_member is not member:
+                changes[key] = new_key, new_member
+        if not changes:
+            return members
+        return dict(changes.get(key) or (key, member) for key, member in members.items())
+
+    def _visit_list(self, items: list[Any], place: Place) -> list[Any]:
+        ids = self._suspects.ids
+        named = siblings.in_list(items, ids, self._lookup)
+        result = items
+        for index, item in enumerate(items):
+            if id(item) in ids or place.meaning or index in named:
+                new_item = self.visit(item, self.enter(place, index, index, named.get(index)))
+                if new_item is not item:
+                    result = items.copy() if result is items else result
+                    result[index] = new_item
+        return result
+
+    def _clean(self, original: str, place: Place, is_suspect: bool) -> tuple[str, list[str]]:
+        """Replace until nothing more is found, so that a second redaction has nothing to do."""
+        if not is_suspect and place.meaning is None:
+            return original, []
+        text = first = original.encode()
+        found: list[str] = []
+        while spans := self._spans(text, place, is_suspect or bool(found)):
+            self._work.spend(size=len(text))
+            text, kinds = self._scanner.replace(text, spans, place.wants)
+            if not kinds:
+                break
+            found += kinds
+        if not found:
+            return original, []
+        if first.lstrip()[:1] in (b"{", b"[") and not place.meaning and not _is_json(text) and _is_json(first):
+            return self._clean_literals(original, place)
+        return text.decode(), found
+
+    def _spans(self, text: bytes, place: Place, scan: bool) -> list[Span]:
+        spans = self._scanner.find(text, place.field, self._work) if scan else []
+        if place.meaning:
+            self._work.spend(0.25)
+            spans += values.secrets_in(text, place.meaning)
+        return spans
+
+    def _clean_literals(self, document: str, place: Place) -> tuple[str, list[str]]:
+        """The last resort when a span would break embedded JSON: each string that it touches goes whole."""
+        text = document.encode()
+        spans = self._scanner.whole_literals(text, self._spans(text, place, True))
+        text, kinds = self._scanner.replace(text, spans, place.wants)
+        if not kinds:
+            return document, []
+        self._work.spend(1, size=32 * len(text))
+        result, more = self._clean(text.decode(), place, True)
+        return result, kinds + more
+
+    def _report(self, place: Place, kinds: Iterable[str]) -> None:
+        for kind in dict.fromkeys(kinds):
+            self._work.spend(len(place.steps) / 16)
+            self.findings.append(Finding(paths.path_text(place.steps), kind))
+
+
+def _unused(key: str, members: dict[str, Any], numbers: dict[str, int]) -> str:
+    """The key, numbered if need be, so that two redacted keys never merge."""
+    candidate = key
+    while candidate in members or candidate in numbers:
+        numbers[key] = numbers.get(key, 1) + 1
+        candidate = f"{key}#{numbers[key]}"
+    numbers.setdefault(candidate, 1)
+    return candidate
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        _DATA.decode(text.decode())
+    except (ValueError, RecursionError):
+        return False
+    return True
