@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import weakref
 from contextlib import ExitStack, suppress
@@ -16,7 +17,7 @@ from typing import Any
 
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
 from gateway.policy import network, transport
-from gateway.policy.client import DecisionClient
+from gateway.policy.client import DecisionClient, TooSlow
 from gateway.policy.compiler import ENTRY_POINT, opa_environment, printable
 from gateway.policy.files import BrokenPolicy, Policy, Problem, pack
 from gateway.policy.settings import PolicySettings
@@ -41,6 +42,8 @@ class Child:
     def __init__(self, opa: Path, policy: Policy, settings: PolicySettings) -> None:
         self.policy = policy
         self._socket: Path | None = None
+        self._suspect = False
+        self._stopping = threading.Lock()
         try:
             with ExitStack() as cleanup:
                 self._start(opa, settings, cleanup)
@@ -54,17 +57,28 @@ class Child:
 
     def is_healthy(self) -> bool:
         reachable = self._socket is None or self._socket.exists()  # cleaners of /tmp remove old sockets
-        return reachable and self._opa.poll() is None and self._watchdog.poll() is None
+        return reachable and self._opa.poll() is None and self._watchdog.poll() is None and not self._is_hung()
 
     def ask(self, document: dict[str, Any]) -> Any:
         # Once OPA is gone, anyone may listen on its port. Such a listener is neither told the input nor believed.
         self._require_running()
-        answer = self._client.ask(document)
+        try:
+            answer = self._client.ask(document)
+        except TooSlow:
+            self._suspect = True
+            raise
         self._require_running()
         return answer
 
     def stop(self) -> None:
-        self._cleanup.close()
+        with self._stopping:
+            self._cleanup.close()
+
+    def _is_hung(self) -> bool:
+        """After a time-out, tell a slow rule from a process that answers nothing at all."""
+        if self._suspect:
+            self._suspect = not self._client.responds()
+        return self._suspect
 
     def _require_running(self) -> None:
         if self._opa.poll() is not None:

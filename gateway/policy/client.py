@@ -7,10 +7,15 @@ from urllib3 import exceptions
 
 from gateway.model.errors import PolicyUnavailable
 from gateway.policy.answer import failure_in
+from gateway.policy.network import GUARD_FILE
 from gateway.policy.transport import BadStatus, Session
 
 # Without strict errors, a failing builtin makes its deny rule silently not fire.
 _OPTIONS = {"strict-builtin-errors": "true", "provenance": "true"}
+
+
+class TooSlow(PolicyUnavailable):
+    """OPA took the question and did not answer in time."""
 
 
 class DecisionClient(OpaClient):  # type: ignore[misc]  # the package ships no types
@@ -27,13 +32,21 @@ class DecisionClient(OpaClient):  # type: ignore[misc]  # the package ships no t
         try:
             return self.query_rule(document, self._entry_point, query_params=_OPTIONS)
         except BadStatus as error:
-            cause = _refusal(error)
+            failure = PolicyUnavailable(_refusal(error))
         except (OSError, exceptions.HTTPError) as error:
-            cause = _outage(error, self.timeout)
+            failure = _outage(error, self.timeout)
         except (ValueError, TypeError, RecursionError):
-            cause = "the input or OPA's answer is not JSON of a usable size; check that the server is OPA"
+            failure = PolicyUnavailable("the input or the answer is not JSON of a usable size; check that it is OPA's")
         # Raised out here so that no traceback leads to the original error, which may hold input.
-        raise PolicyUnavailable(cause)
+        raise failure
+
+    def responds(self) -> bool:
+        """Whether the server answers anything at all. It runs no rule of the policy."""
+        try:
+            self._own_session.post("/health", None, self.timeout)
+        except (OSError, exceptions.HTTPError):
+            return False
+        return True
 
 
 def _refusal(error: BadStatus) -> str:
@@ -42,14 +55,16 @@ def _refusal(error: BadStatus) -> str:
     if error.status in (401, 403):
         return f"OPA refused the gateway (HTTP {error.status}); check opa_token and OPA's authorization policy"
     if failure := failure_in(error.body):
+        if GUARD_FILE in failure:
+            return "the policy's http.send failed or named a host that is not allowed; check it and allow_network"
         return f"the policy failed with {failure}; correct the rule so that it handles this request"
     return f"OPA answered HTTP {error.status}; check the server and try again"
 
 
-def _outage(error: Exception, timeout: float) -> str:
+def _outage(error: Exception, timeout: float) -> PolicyUnavailable:
     if isinstance(error, exceptions.SSLError):
-        return "TLS to OPA failed; check that opa_ca_file signs its certificate and that the host name matches"
+        return PolicyUnavailable("TLS to OPA failed; check that opa_ca_file signs a certificate for that host name")
     refused = isinstance(error, exceptions.NewConnectionError)  # urllib3 files this under timeouts
     if isinstance(error, TimeoutError | exceptions.TimeoutError) and not refused:
-        return f"OPA did not answer within {timeout:g} s; try again, and if it is the policy raise timeout_seconds"
-    return "OPA cannot be reached; try again shortly"
+        return TooSlow(f"OPA did not answer within {timeout:g} s; try again, or raise timeout_seconds")
+    return PolicyUnavailable("OPA cannot be reached; try again shortly")

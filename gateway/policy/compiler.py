@@ -65,19 +65,32 @@ class Workspace:
         return "--capabilities", self.beside("capabilities.json", _capabilities(self.opa, allow_http))
 
     def check(self, allow_http: bool, *options: str) -> list[Problem]:
-        done = self.run("check", "--format=json", *self.capabilities(allow_http), *options, "--bundle", ".")
-        return problems_in(done.stderr or done.stdout) if done.returncode else []
+        command = "check", "--format=json", *self.capabilities(allow_http), *options
+        as_bundle = self.run(*command, "--bundle", ".")
+        if as_bundle.returncode == 0:
+            return []
+        # Only as a bundle does OPA compare rules with data, and only as plain files does it place a syntax error.
+        as_files = self.run(*command, ".")
+        return problems_in((as_files if as_files.returncode else as_bundle).stderr)
 
-    def entry_point_problems(self) -> list[Problem]:
-        if self.run("build", "--entrypoint", ENTRY_POINT, "--output", "../built.tar.gz", "--bundle", ".").returncode:
+    def serving_problems(self, policy: Policy, allow_http: bool) -> list[Problem]:
+        """What stops a policy that compiles from being served."""
+        problems = self._entry_point_problems() if policy.version else []
+        return problems + (self._network_problems(list(policy.files)) if allow_http else [])
+
+    def _entry_point_problems(self) -> list[Problem]:
+        done = self.run("deps", "--format=json", "--bundle", ".", "data.gateway.decision")
+        if done.returncode:
+            return problems_in(done.stderr)
+        if not json.loads(done.stdout).get("virtual"):
             return [Problem("entry_point", "no rule defines data.gateway.decision; start from the default policy")]
         return []
 
-    def network_problems(self, names: Sequence[str]) -> list[Problem]:
+    def _network_problems(self, names: Sequence[str]) -> list[Problem]:
         """Where these modules could get around the list of allowed hosts."""
         problems = []
         for name in names:
-            if name.endswith(".rego") and b"with" in (self.folder / name).read_bytes():
+            if name.endswith(".rego"):
                 done = self.run("parse", "--format=json", "--json-include=locations,-comments", f"./{name}")
                 problems += problems_in(done.stderr) if done.returncode else network.escapes(name, done.stdout)
         return problems
@@ -98,11 +111,7 @@ def require_servable(opa: Path, policy: Policy, allow_http: bool) -> None:
     if key in _compiled:
         return
     with workspace(opa, policy.files) as work:
-        problems = work.check(allow_http)
-        if not problems and policy.version:
-            problems = work.entry_point_problems()
-        if not problems and allow_http:
-            problems = work.network_problems(list(policy.files))
+        problems = work.check(allow_http) or work.serving_problems(policy, allow_http)
     if problems:
         raise BrokenPolicy(*problems)
     _compiled.add(key)
@@ -119,8 +128,8 @@ def problem_from(error: Mapping[str, Any]) -> Problem:
     location = error.get("location") or {}
     message = str(error.get("message", ""))
     details = error.get("details")
-    if isinstance(details, dict) and isinstance(want := details.get("want"), dict) and want.get("oneOf"):
-        message += f" (known here: {', '.join(map(str, want['oneOf']))})"
+    if isinstance(details, dict) and details.get("oneOf"):
+        message += f" (known here: {', '.join(map(str, details['oneOf']))})"
     if message.removeprefix("undefined function ") in network.BUILTINS:
         message += f" ({network.REMEDY})"
     return Problem(error.get("code", "opa_error"), printable(message), location.get("file"), location.get("row"))

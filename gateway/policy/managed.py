@@ -102,7 +102,8 @@ class ManagedOpa:
                 if policy.revision == self._revision and self._child and self._child.is_healthy():
                     return
                 try:
-                    return self._switch_to(policy)
+                    self._switch_to(policy)
+                    return
                 except BrokenPolicy as error:
                     self._source.refuse(policy, error)  # the next round raises, or gets the last good bundle
 
@@ -150,8 +151,9 @@ class ManagedOpa:
                 pause = min(2 * pause, _LONGEST_BACKOFF_SECONDS)
 
     def _cannot_load(self, error: ConfigurationError) -> str:
-        remedy = " (`gateway policy check` tests a correction)" if isinstance(error, BrokenPolicy) else ""
-        return f"cannot load the policy in {self._source.path}: {error}{'' if self._settings.bundle else remedy}"
+        in_folder = isinstance(error, BrokenPolicy) and not self._settings.bundle
+        remedy = ". Correct it, and confirm with `gateway policy check`" if in_folder else ""
+        return f"cannot load the policy in {self._source.path}: {error}{remedy}"
 
     def _log_once(self, fault: str) -> None:
         if fault != self._last_fault:

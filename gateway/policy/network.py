@@ -17,33 +17,37 @@ REMEDY = "it can reach the network; only http.send can be turned on, by listing 
 GUARD_FILE = "checkpoint_gateway/allow_network.rego"
 GUARDED_ENTRY_POINT = "checkpoint_gateway/network/decision"
 
-_GUARD = """package checkpoint_gateway.network
+_GUARD = r"""package checkpoint_gateway.network
 
 decision := answer if answer := data.gateway.decision with http.send as send
 
-send(request) := http.send(object.union(request, {"enable_redirect": false})) if {
-	allowed(request.url)
-} else := to_number("the host is not in allow_network") if not allowed(object.get(request, "url", ""))
+send(request) := http.send(object.union(request, {"enable_redirect": false})) if allowed(request)
 
-allowed(url) if {
-	[_, host, port] := regex.find_all_string_submatch_n(`^https?://([^/?#@:\\\\\\[]+|\\[[0-9a-f:]+\\])(:[0-9]+|)(?:$|[/?#])`, lower(url), 1)[0]
+send(request) := to_number("the host is not in allow_network") if not allowed(request)
+
+allowed(request) if {
+	pattern := `^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+|)(?:$|[/?#])`
+	[[_, host, port]] := regex.find_all_string_submatch_n(pattern, request.url, 1)
 	some name in [host, concat("", [host, port])]
-	name in %s
+	lower(name) in %s
 }
-"""  # noqa: E501
+"""
 
 
 def guard(hosts: Sequence[str]) -> dict[str, bytes]:
     """The module to serve beside the policy. Another host is an error, since "undefined" would switch a deny off."""
-    return {GUARD_FILE: (_GUARD % json.dumps([host.lower() for host in hosts])).encode()}
+    return {GUARD_FILE: (_GUARD % json.dumps(list(hosts))).encode()}
 
 
 def escapes(name: str, syntax_tree: str) -> list[Problem]:
-    """A function that replaces another one sees the real `http.send`, so a served module may replace only input."""
+    """Where a module adds to the guard's rules, or replaces a function: a replacement sees the real `http.send`."""
+    module = json.loads(syntax_tree)
+    if module["package"]["path"][1]["value"] == "checkpoint_gateway":
+        return [Problem("network", "the package checkpoint_gateway is reserved; choose another name", name, 1)]
     message = "with allow_network set, `with` may replace only input; pass the value as an argument"
     return [
         Problem("network", message, name, change.get("location", {}).get("row"))
-        for change in _replacements(json.loads(syntax_tree))
+        for change in _replacements(module)
         if _first_name(change["target"]) != "input"
     ]
 

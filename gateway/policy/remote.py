@@ -24,9 +24,12 @@ class RemoteOpa:
     pid = None
 
     def __init__(self, url: str, settings: PolicySettings, history: History) -> None:
+        address = urlsplit(url)
+        if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+            log.warning("opa_url is plain HTTP, so anyone on the way to %s can forge an allow; use https", url)
         token = settings.opa_token.get_secret_value() if settings.opa_token else None
         session = over_tcp(url, token, settings.opa_ca_file)
-        self._client = DecisionClient(session, ENTRY_POINT, settings.timeout_seconds, urlsplit(url).path)
+        self._client = DecisionClient(session, ENTRY_POINT, settings.timeout_seconds, address.path)
         self._folder = settings.folder
         self._history = history
         self._kept = KeptVersions(settings.bundle_state)

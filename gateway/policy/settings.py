@@ -1,10 +1,13 @@
 """The `[policy]` table of gateway.toml."""
 
+import re
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+_HOST = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
 
 
 class PolicySettings(BaseModel):
@@ -43,6 +46,14 @@ class PolicySettings(BaseModel):
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("leave out the user, password and query; a bearer token goes in opa_token")
         return parts.geturl().rstrip("/")
+
+    @field_validator("allow_network")
+    @classmethod
+    def _hosts_only(cls, hosts: list[str]) -> list[str]:
+        hosts = [host.strip().lower() for host in hosts]
+        if not all(map(_HOST.fullmatch, hosts)):
+            raise ValueError("list each host like risk.example.com or risk.example.com:8443, with no scheme or *")
+        return hosts
 
     @field_validator("opa_token")
     @classmethod

@@ -49,9 +49,8 @@ class KeptVersions:
         return [Kept(int(match[1]), match[2], path) for path in paths if (match := REVISION.fullmatch(path.name))]
 
     def _unusable(self, error: OSError) -> ConfigurationError:
-        return ConfigurationError(
-            f"cannot keep the policy's version in {self._folder}: {error.strerror}; set bundle_state to a writable folder"
-        )
+        remedy = "set bundle_state to a folder that the gateway can write"
+        return ConfigurationError(f"cannot keep the policy's version in {self._folder}: {error.strerror}; {remedy}")
 
 
 def older(version: int, newest: int) -> BrokenPolicy:

@@ -1,0 +1,32 @@
+"""Fit the input's JSON Schema to OPA's type checker."""
+
+import json
+from typing import Any
+
+SCHEMA = "schemas/input.json"
+_NULL = {"type": "null"}
+
+
+def for_type_checking(schema: bytes) -> bytes:
+    """OPA takes "this or null" for "anything", which would hide every misspelling below an optional field."""
+    return json.dumps(_without_null(json.loads(schema))).encode()
+
+
+def _without_null(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_without_null(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _without_null(value) for key, value in node.items()}
+    if isinstance(kinds := node.get("type"), list) and set(map(str, kinds)) in ({"object", "null"}, {"array", "null"}):
+        node["type"] = "object" if "object" in kinds else "array"
+    for keyword in ("anyOf", "oneOf"):
+        if isinstance(choices := node.get(keyword), list) and _NULL in choices:
+            others = [choice for choice in choices if choice != _NULL]
+            if len(others) == 1 and isinstance(others[0], dict) and _has_fields(others[0]):
+                return others[0]
+    return node
+
+
+def _has_fields(schema: dict[str, Any]) -> bool:
+    return "$ref" in schema or schema.get("type") in ("object", "array")

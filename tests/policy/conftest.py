@@ -1,0 +1,26 @@
+from contextlib import ExitStack
+
+import pytest
+
+from gateway.policy.engine import PolicyEngine
+from gateway.policy.settings import PolicySettings
+from tests.policy.kit import write_policy
+from tests.programs import program
+
+
+@pytest.fixture
+def folder(tmp_path):
+    program("opa")
+    return write_policy(tmp_path / "policies")
+
+
+@pytest.fixture
+def start(folder, tmp_path):
+    """Starts an engine on `folder` with the given settings, and closes it after the test."""
+    with ExitStack() as engines:
+
+        def start(on_activation=None, **settings):
+            settings = {"folder": folder, "bundle_state": tmp_path / "state"} | settings
+            return engines.enter_context(PolicyEngine(PolicySettings(**settings), on_activation))
+
+        yield start
