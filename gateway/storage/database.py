@@ -1,137 +1,155 @@
-"""Connections and transactions."""
+"""Transactions, and the few statements that SQLite and PostgreSQL spell differently."""
 
-import logging
-import os
-import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
-from gateway.model.errors import IntegrityError, Unavailable
+from gateway.model.errors import GatewayError, IntegrityError, Unavailable
 
 Transaction = sa.Connection
 Row = sa.Row[*tuple[Any, ...]]
 
-_LOCK_WAIT_SECONDS = 15
-
-log = logging.getLogger(__name__)
+_MOST_IDLE = 32
 
 
-class Database:
-    """A SQLite file in WAL mode. A commit is on disk before it returns."""
+class Database(ABC):
+    """Keeps SQLAlchemy connections open, and begins and ends transactions on the driver.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._engine = sa.create_engine(
-            "sqlite://",
-            creator=self._connect,
-            poolclass=sa.QueuePool,
-            pool_size=16,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            hide_parameters=True,
-        )
-        # SQLite's own waiting is a sleep and a retry. Threads of one process queue here instead.
-        self._writer = threading.Lock()
-        self._pool_lock = threading.Lock()
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not path.exists():
-            path.touch(mode=0o600)
-        self._file = self._file_identity()
+    SQLAlchemy's pool and transaction objects would cost several times what an empty transaction does.
+    """
 
-    @contextmanager
-    def read(self) -> Iterator[Transaction]:
+    def __init__(self, engine: sa.Engine, driver_error: type[Exception]) -> None:
+        self._engine = engine
+        self._driver_error = driver_error
+        self._idle: deque[tuple[Transaction, Any]] = deque()
+
+    @property
+    def dialect(self) -> str:
+        return self._engine.dialect.name
+
+    def read(self) -> AbstractContextManager[Transaction]:
         """A snapshot: everything read in it is of one moment."""
-        with self._transaction("BEGIN") as tx:
-            yield tx
+        return self._transaction(writing=False)
 
-    @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Commits if the block ends without an exception."""
-        if not self._writer.acquire(timeout=_LOCK_WAIT_SECONDS):
-            raise Unavailable("the database is too busy to take this write; try again", code="storage_unavailable")
-        try:
-            with self._transaction("BEGIN IMMEDIATE") as tx:
-                yield tx
-                tx.commit()
-        finally:
-            self._writer.release()
+    def write(self) -> AbstractContextManager[Transaction]:
+        """Commits, durably, if the block ends without an exception."""
+        return self._transaction(writing=True)
 
     def close(self) -> None:
-        self._engine.dispose()
+        """Close the idle connections, and those in use as they come back. A later transaction opens a new one."""
+        idle, self._idle = self._idle, deque()
+        with suppress(IndexError):
+            while True:
+                _discard(idle.pop()[0])
+
+    @abstractmethod
+    def _admit(self, writing: bool) -> AbstractContextManager[object]:
+        """Wait for this transaction's turn."""
+
+    @abstractmethod
+    def _begin(self, driver: Any, writing: bool) -> None: ...
+
+    @abstractmethod
+    def _commit(self, driver: Any) -> None: ...
+
+    @abstractmethod
+    def _failure(self, error: BaseException) -> GatewayError:
+        """What to report for a driver's error, whose own text can quote a stored value or a password."""
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Transaction]:
+    def _transaction(self, writing: bool) -> Iterator[Transaction]:
+        with self._admit(writing):
+            try:
+                home = self._idle
+                tx, driver = self._begun(writing)
+                committed = False
+                try:
+                    yield tx
+                    if writing:
+                        self._commit(driver)
+                        committed = True
+                finally:
+                    if (committed or self._rolled_back(driver)) and home is self._idle and len(home) < _MOST_IDLE:
+                        home.append((tx, driver))
+                    else:
+                        _discard(tx)
+            except (sa.exc.DBAPIError, self._driver_error) as error:
+                raise self._failure(getattr(error, "orig", error)) from None
+
+    def _begun(self, writing: bool) -> tuple[Transaction, Any]:
+        while True:
+            try:
+                tx, driver = self._idle.pop()
+                reused = True
+            except IndexError:
+                tx = self._engine.connect()
+                driver, reused = tx.connection.driver_connection, False
+            try:
+                self._begin(driver, writing)
+            except BaseException:
+                dropped = getattr(driver, "broken", False)
+                _discard(tx)
+                if not (reused and dropped):  # one that the server dropped while it lay idle is no failure
+                    raise
+                self.close()
+            else:
+                return tx, driver
+
+    def _rolled_back(self, driver: Any) -> bool:
         try:
-            self._follow_replaced_file()
-            with self._engine.connect() as tx:
-                tx.exec_driver_sql(begin)
-                yield tx
-        except sa.exc.IntegrityError:
-            raise IntegrityError(
-                "the task's records are older than its audit log, as if they had been put back; "
-                "an operator can pause the task, which voids its approvals, review it and continue it"
-            ) from None
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            # The driver's text can quote a stored value, so only the kind of failure is reported.
-            cause = getattr(error, "orig", error)
-            kind = getattr(cause, "sqlite_errorname", type(cause).__name__)
-            log.error("the database failed: %s", kind)
-            self._engine.dispose()
-            raise Unavailable(
-                f"the database failed ({kind}), so the request was not completed; check its disk, then try again",
-                code="storage_unavailable",
-            ) from None
-
-    def _follow_replaced_file(self) -> None:
-        """Open connections would go on using a file that a restore has unlinked, and lose all they wrote to it."""
-        current = self._file_identity()
-        if current != self._file:
-            with self._pool_lock:
-                if current != self._file:
-                    self._engine.dispose()
-                    self._file = current
-
-    def _file_identity(self) -> tuple[int, int]:
-        try:
-            status = os.stat(self.path)  # noqa: PTH116 - once per transaction, and Path.stat costs twice as much
-        except OSError:
-            raise Unavailable(
-                "the database file is gone; put it back, or restore it from a backup", code="storage_unavailable"
-            ) from None
-        return status.st_dev, status.st_ino
-
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            self.path.as_uri() + "?mode=rw",
-            uri=True,
-            timeout=_LOCK_WAIT_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        try:
-            # secure_delete: an erased key must not linger in a free page.
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=FAST"):
-                connection.execute(f"PRAGMA {pragma}")
-        except sqlite3.Error:
-            connection.close()
-            raise
-        return connection
+            driver.rollback()
+        except self._driver_error:
+            return False
+        return True
 
 
-def upsert(tx: Transaction, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+def _discard(tx: Transaction) -> None:
+    tx.invalidate()
+    tx.close()
+
+
+def unavailable(message: str) -> Unavailable:
+    return Unavailable(message, code="storage_unavailable")
+
+
+def constraint_broken() -> IntegrityError:
+    return IntegrityError(
+        "the task's records are older than its audit log, as if they had been put back; "
+        "an operator can pause the task, which voids its approvals, review it and continue it"
+    )
+
+
+def upsert(tx: Transaction, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        tx.execute(_upsert_statement(table), rows)
+        tx.execute(_insert(tx.dialect.name, table, replace=True), rows)
+
+
+def insert_if_absent(tx: Transaction, table: sa.Table, row: Mapping[str, Any]) -> bool:
+    """False if any unique index already holds the row. On PostgreSQL it waits for a rival's open transaction."""
+    statement = _insert(tx.dialect.name, table, replace=False)
+    return tx.execute(statement, row).rowcount == 1
 
 
 @cache
-def _upsert_statement(table: sa.Table) -> sa.Executable:
-    insert = sqlite.insert(table)
-    replaced = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
-    return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=replaced)
+def _insert(dialect: str, table: sa.Table, *, replace: bool) -> sa.Executable:
+    insert: Any
+    if dialect == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        insert = sqlite.insert(table)
+    else:
+        from sqlalchemy.dialects import postgresql
+
+        insert = postgresql.insert(table)
+    statement: sa.Executable
+    if replace:
+        replaced = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
+        statement = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=replaced)
+    else:
+        statement = insert.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+    return statement

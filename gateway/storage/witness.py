@@ -5,8 +5,23 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from gateway.model.errors import Unavailable
+
+
+class Witness(Protocol):
+    """Names end in `.json`. Failures are `Unavailable`."""
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Replace a document with `change(document)`, durably, with no other writer between. None leaves it.
+
+        `change` is called again if another writer came first.
+        """
+
+    def names(self) -> list[str]: ...
 
 
 class FolderWitness:

@@ -1,0 +1,107 @@
+"""The ledger in a SQLite file."""
+
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from gateway.model.errors import ConfigurationError, GatewayError
+from gateway.storage.database import Database, constraint_broken, unavailable
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = nullcontext()
+
+
+class SqliteDatabase(Database):
+    """A file in WAL mode. A commit is on disk before it returns."""
+
+    def __init__(self, path: Path, lock_timeout: float = 15) -> None:
+        engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool, hide_parameters=True)
+        super().__init__(engine, sqlite3.Error)
+        self.path = path.absolute()
+        self._lock_timeout = lock_timeout
+        # SQLite's own waiting is a sleep and a retry. Threads of one process queue here instead.
+        self._writer = threading.Lock()
+        self._replacing = threading.Lock()
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch(mode=0o600)
+        except OSError as error:
+            raise ConfigurationError(
+                f"the database file cannot be made ({error.strerror}); correct `database` under [storage]"
+            ) from None
+        self._file = self._file_identity()
+
+    def _admit(self, writing: bool) -> AbstractContextManager[object]:
+        if writing:
+            return self._only_writer()
+        self._follow_replaced_file()
+        return _AT_ONCE
+
+    @contextmanager
+    def _only_writer(self) -> Iterator[None]:
+        if not self._writer.acquire(timeout=self._lock_timeout):
+            raise unavailable("the database is too busy to take this write; try again")
+        try:
+            self._follow_replaced_file()
+            yield
+        finally:
+            self._writer.release()
+
+    def _begin(self, driver: sqlite3.Connection, writing: bool) -> None:
+        driver.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+    def _commit(self, driver: sqlite3.Connection) -> None:
+        driver.execute("COMMIT")  # unlike commit(), it fails if an error has already undone the transaction
+
+    def _failure(self, error: BaseException) -> GatewayError:
+        if isinstance(error, sqlite3.IntegrityError):
+            return constraint_broken()
+        kind = getattr(error, "sqlite_errorname", type(error).__name__)
+        log.error("the database failed: %s", kind)
+        if kind.startswith("SQLITE_BUSY"):
+            return unavailable("the database is too busy to take this request; try again")
+        self.close()
+        return unavailable(
+            f"the database failed ({kind}), so the request was not completed; check its disk, then try again"
+        )
+
+    def _follow_replaced_file(self) -> None:
+        """Open connections would go on using a file that a restore has unlinked, and lose all they wrote to it."""
+        current = self._file_identity()
+        if current != self._file:
+            with self._replacing:
+                if current != self._file:
+                    self.close()
+                    self._file = current
+
+    def _file_identity(self) -> tuple[int, int]:
+        try:
+            status = os.stat(self.path)  # noqa: PTH116 - once per transaction, and Path.stat costs twice as much
+        except OSError:
+            raise unavailable("the database file is gone; put it back, or restore it from a backup") from None
+        return status.st_dev, status.st_ino
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.path.as_uri() + "?mode=rw",
+            uri=True,
+            timeout=self._lock_timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            # secure_delete: an erased key must not linger in a free page.
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=FAST"):
+                connection.execute(f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
