@@ -25,6 +25,7 @@ from gateway.policy.settings import PolicySettings
 HAS_UNIX_SOCKETS = os.name == "posix"
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
 _START_SECONDS = 60
+_SMALL_POLICY_BYTES = 1 << 20
 _AUTHORIZATION = """package system.authz
 
 default allow := false
@@ -115,7 +116,7 @@ class Child:
             self._opa = subprocess.Popen(
                 [*command, "--bundle", "policy.tar.gz"],
                 cwd=folder,
-                env=opa_environment(),
+                env=_tuning(files) | opa_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -139,6 +140,11 @@ class Child:
         if "rego_" in said or "load error" in said:
             raise BrokenPolicy(Problem("opa_error", said))
         raise ConfigurationError(f"OPA ended with status {self._opa.returncode} as it started ({said}); check it")
+
+
+def _tuning(files: dict[str, bytes]) -> dict[str, str]:
+    """With a small heap Go collects garbage so often that decisions feel it. A large heap is not worth multiplying."""
+    return {"GOGC": "400"} if sum(map(len, files.values())) < _SMALL_POLICY_BYTES else {}
 
 
 def _private_folder() -> Path:

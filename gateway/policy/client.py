@@ -1,9 +1,9 @@
 """Ask OPA for a decision through opa-python-client, with every failure as `PolicyUnavailable`."""
 
+import ssl
 from typing import Any
 
 from opa_client import OpaClient
-from urllib3 import exceptions
 
 from gateway.model.errors import PolicyUnavailable
 from gateway.policy.answer import failure_in
@@ -33,7 +33,7 @@ class DecisionClient(OpaClient):  # type: ignore[misc]  # the package ships no t
             return self.query_rule(document, self._entry_point, query_params=_OPTIONS)
         except BadStatus as error:
             failure = PolicyUnavailable(_refusal(error))
-        except (OSError, exceptions.HTTPError) as error:
+        except OSError as error:
             failure = _outage(error, self.timeout)
         except (ValueError, TypeError, RecursionError):
             failure = PolicyUnavailable("the input or the answer is not JSON of a usable size; check that it is OPA's")
@@ -44,7 +44,7 @@ class DecisionClient(OpaClient):  # type: ignore[misc]  # the package ships no t
         """Whether the server answers anything at all. It runs no rule of the policy."""
         try:
             self._own_session.post("/health", None, self.timeout)
-        except (OSError, exceptions.HTTPError):
+        except (OSError, ValueError):
             return False
         return True
 
@@ -61,10 +61,9 @@ def _refusal(error: BadStatus) -> str:
     return f"OPA answered HTTP {error.status}; check the server and try again"
 
 
-def _outage(error: Exception, timeout: float) -> PolicyUnavailable:
-    if isinstance(error, exceptions.SSLError):
+def _outage(error: OSError, timeout: float) -> PolicyUnavailable:
+    if isinstance(error, ssl.SSLError):
         return PolicyUnavailable("TLS to OPA failed; check that opa_ca_file signs a certificate for that host name")
-    refused = isinstance(error, exceptions.NewConnectionError)  # urllib3 files this under timeouts
-    if isinstance(error, TimeoutError | exceptions.TimeoutError) and not refused:
+    if isinstance(error, TimeoutError):
         return TooSlow(f"OPA did not answer within {timeout:g} s; try again, or raise timeout_seconds")
     return PolicyUnavailable("OPA cannot be reached; try again shortly")

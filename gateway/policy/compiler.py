@@ -18,7 +18,7 @@ from gateway.policy.files import BrokenPolicy, Policy, Problem
 
 ENTRY_POINT = "gateway/decision"
 _COMMAND_SECONDS = 300
-_PASSED_ON = ("SYSTEMROOT", "TZ", "ZONEINFO", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOMAXPROCS", "GOMEMLIMIT")
+_PASSED_ON = ("SYSTEMROOT", "TZ", "ZONEINFO", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMAXPROCS", "GOMEMLIMIT")
 _compiled: set[tuple[Path, str, bool]] = set()
 
 

@@ -45,6 +45,8 @@ class PolicySettings(BaseModel):
             raise ValueError("write it like https://opa.example.com:8181")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("leave out the user, password and query; a bearer token goes in opa_token")
+        if not re.fullmatch("[!-~]+", parts.geturl()):
+            raise ValueError("write it in ASCII with no spaces: percent-encode the path, and give the host's xn-- form")
         return parts.geturl().rstrip("/")
 
     @field_validator("allow_network")

@@ -70,7 +70,8 @@ def test_tls_and_token(start, folder, tmp_path, caplog):
     served = tools.build(folder, tmp_path / "bundle.tar.gz", 1).path
     with opa_server(*tls, "--authentication=token", "--authorization=basic", "--bundle", served) as port:
         good = {"opa_url": f"https://127.0.0.1:{port}/", "opa_token": token, "opa_ca_file": certificate}
-        assert start(**good).decide(SMALL).allow
+        engine = start(**good)
+        assert [engine.decide(document).allow for document in (SMALL, LARGE)] == [True, False]
         for change, message in (
             ({"opa_token": token[::-1]}, "check opa_token"),
             ({"opa_ca_file": None}, "TLS"),

@@ -12,6 +12,7 @@ URL = "https://opa.example.com"
         ({"opa_ulr": URL}, "opa_ulr"),
         ({"opa_url": "opa.example.com:8181"}, "write it like"),
         ({"opa_url": URL + ":port"}, "Port"),
+        ({"opa_url": URL + "/my opa"}, "no spaces"),
         ({"opa_url": URL.replace("//", "//user:unseen@")}, "leave out the user"),
         ({"opa_url": URL, "opa_token": "unseen\nline"}, "one line"),
         ({"opa_token": "unseen"}, "set opa_url"),
