@@ -16,11 +16,18 @@ _KIND = re.compile(r"[a-z][a-z0-9_]{0,47}")
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_. -]{0,63}")
 # Strings are screened many at a time, a line apart, so a pattern cannot be tied to the very start or end of one.
 _TEXT_ANCHOR = re.compile(r"(?<!\\)(?:\\\\)*(?:\\[AzC]|\(\?[a-zA-Z]*-[a-zA-Z]*m)")
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=[a-z0-9])(?=[A-Z])|(?<=\\[nrt]))"
+_STARTS_WORD = re.compile(_WORD_START.encode())
 
 
 def key_pattern(rule: CustomRule) -> str:
     """Matches the rule's keys in any case and with any separators: `vault_pin`, `VAULT-PIN`, `vaultPin`."""
     return "(?i:" + any_of("[_. -]?".join(names.words(key)) for key in rule.keys) + ")"
+
+
+def name_ending(rule: CustomRule) -> re.Pattern[str]:
+    """Matches the names whose last words are one of the rule's keys: `prod_vault_pin`, but not `chopin`."""
+    return re.compile(rf"{_WORD_START}{key_pattern(rule)}\Z", re.ASCII)
 
 
 def meaning(rule: CustomRule) -> Meaning:
@@ -36,7 +43,8 @@ def detectors(rule: CustomRule) -> Iterator[Detector]:
             yield Span(start, end, rule.kind, True)
 
     def inspect_name(subject: Subject, match: Any) -> Iterator[Span]:
-        return assignments.value_after(subject, match.start(), match.end(), meaning(rule))
+        if _STARTS_WORD.match(subject.text, match.start()):
+            yield from assignments.value_after(subject, match.start(), match.end(), meaning(rule))
 
     if rule.pattern is not None:
         yield Detector(rule.pattern, inspect_match, unicode=True)

@@ -75,6 +75,7 @@ OPTIONAL_SHAPES = {
         Shape(
             "email",
             r"\w@[A-Za-z0-9]",
+            r"""://[^\s/"]*@|"""  # a URL's user and host are no address
             r"(?:\\[nrt]|\\u[0-9a-f]{4})?([\w.%+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,})",
             "write to «claims.<l6>@example.com».",
             bool,

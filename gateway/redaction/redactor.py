@@ -1,7 +1,6 @@
 """The redactor: screen everything, then walk what the screen points at."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -10,7 +9,7 @@ from gateway.model.errors import InvalidValue
 from gateway.redaction import custom, names, paths, siblings
 from gateway.redaction.engine import MIB, Work, any_of, compiled
 from gateway.redaction.scanner import Scanner
-from gateway.redaction.screen import screen
+from gateway.redaction.screen import Screen
 from gateway.redaction.settings import RedactionSettings
 from gateway.redaction.walk import Finding, Place, Walk
 
@@ -24,13 +23,10 @@ class Redactor:
         self._settings = settings = settings or RedactionSettings()
         self._scanner = scanner = Scanner(settings)
         self._exemptions = tuple(paths.parse_exemption(entry, scanner.kinds) for entry in settings.exempt)
-        self._own_names = [
-            (re.compile(custom.key_pattern(rule) + r"\Z", re.ASCII), custom.meaning(rule))
-            for rule in settings.rules
-            if rule.keys
-        ]
-        self._screens = [compiled(any_of([*scanner.hints, siblings.HINT]))]
-        self._screens += [compiled(detector.hint, True) for detector in scanner.custom]
+        self._own_names = [(custom.name_ending(rule), custom.meaning(rule)) for rule in settings.rules if rule.keys]
+        patterns = [compiled(any_of([*scanner.hints, siblings.HINT]))]
+        patterns += [compiled(detector.hint, True) for detector in scanner.custom]
+        self._screen = Screen(patterns, siblings.TELLING_KEYS, self._key_matters)
         self.version = _version(settings)
         """A digest of the rules and settings: while it stays the same, so does the result for any value."""
 
@@ -40,19 +36,22 @@ class Redactor:
         `value` has passed `jsonvalue.check` and sits at `path`, whose keys count as they would in the whole document.
         It is never changed, and the result shares every part of it that holds no secret.
         """
-        suspects = screen(value, self._screens, siblings.TELLING_KEYS)
-        walk = Walk(
-            self._scanner, self._meaning, suspects, Work(self._settings.work_limit * max(1, suspects.size / MIB))
-        )
+        suspects = self._screen.suspects_in(value)
+        if not suspects.ids and not any(isinstance(step, str) and self._meaning(step) for step in path):
+            return value, []
+        work = Work(self._settings.work_limit * max(1, suspects.size / MIB))
+        walk = Walk(self._scanner, self._meaning, suspects, work)
         place = Place((), "", None, self._exemptions)
         for step in path:
             place = walk.enter(place, step, walk.clean_key(step, place)[0] if isinstance(step, str) else step)
-        if not suspects.ids and place.meaning is None:
-            return value, []
         result = walk.visit(value, place)
         if walk.findings and self._settings.on_secret == "refuse":
             raise _refusal(walk.findings)
         return result, walk.findings
+
+    def _key_matters(self, key: str) -> bool:
+        """Common keys such as `input_tokens` end like a secret's name, and would send the walk through every object."""
+        return self._meaning(key) is not None or bool(self._scanner.detectors_for(key.encode()))
 
     def _meaning(self, name: str) -> names.Meaning | None:
         for pattern, meaning in self._own_names:

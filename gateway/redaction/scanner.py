@@ -46,10 +46,14 @@ class Scanner:
         inside = any_of([*sorted(self.kinds), "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
         self._placeholder = re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\]".encode())
 
+    def detectors_for(self, text: bytes) -> list[Detector]:
+        """Those whose hint occurs in the text."""
+        built_in = [self._built_in[index] for index in sorted(self._hint_set.Match(text) or ())]
+        return built_in + [detector for detector in self.custom if compiled(detector.hint, True).search(text)]
+
     def find(self, text: bytes, field: str, work: Work, layer: int = 0) -> list[Span]:
         """Every secret that the text itself gives away. Spans may overlap."""
-        detectors: list[Detector] = [self._built_in[index] for index in sorted(self._hint_set.Match(text) or ())]
-        detectors += self.custom
+        detectors = self.detectors_for(text)
         if not detectors:
             return []
 

@@ -1,80 +1,85 @@
 """The fast pass: one look at all of a value's text, to learn which few parts need a close one."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-_BATCH = 1024  # strings joined at a time
+_BATCH = 256  # strings joined at a time
 
 
 @dataclass
 class Suspects:
     """Nothing outside these holds a secret, unless a name above it says so."""
 
-    ids: set[int] = field(default_factory=set)  # of strings, and of every container on the way to a suspect
-    keys: set[str] = field(default_factory=set)
+    ids: set[int]  # of strings, and of every container on the way to a suspect
+    keys: set[str]
     size: int = 0  # of all text, in bytes
 
 
-def screen(value: Any, patterns: Sequence[Any], telling_keys: frozenset[str]) -> Suspects:
-    """Find the strings and keys in which any pattern occurs, and the objects that have one of `telling_keys`."""
-    containers: list[Any] = [[value]]
-    parents = [0]
-    texts: list[str] = []
-    text_ends = []
-    keys: set[str] = set()
-    for index, container in enumerate(containers):  # grows as it goes
-        if type(container) is dict:
-            keys.update(container)
-            container = container.values()
-        for member in container:
-            kind = type(member)
-            if kind is str:
-                texts.append(member)
-            elif kind is dict or kind is list:
-                containers.append(member)
-                parents.append(index)
-        text_ends.append(len(texts))
+@dataclass(frozen=True)
+class Screen:
+    """Strings are joined and searched many at a time, since each call into RE2 costs as much as a KiB of text."""
 
-    suspects = Suspects(keys=keys & telling_keys)
-    holders = []
-    value_count = len(texts)
-    texts += keys
-    for index in _matching(texts, patterns, suspects):
-        if index < value_count:
-            suspects.ids.add(id(texts[index]))
-            holders.append(bisect_right(text_ends, index))
-        else:
-            suspects.keys.add(texts[index])
-    if suspects.keys:
-        holders += [
-            index
-            for index, container in enumerate(containers)
-            if type(container) is dict and not container.keys().isdisjoint(suspects.keys)
-        ]
-    marked = {0}
-    for index in holders:
-        while index not in marked:
-            marked.add(index)
-            suspects.ids.add(id(containers[index]))
-            index = parents[index]
-    return suspects
+    patterns: Sequence[Any]
+    telling_keys: frozenset[str]  # make a suspect of any object that has one
+    key_matters: Callable[[str], bool]  # a second opinion on the keys in which a pattern occurs
 
+    def suspects_in(self, value: Any) -> Suspects:
+        containers: list[Any] = [[value]]
+        parents = [0]
+        texts: list[str] = []
+        text_ends = []
+        keys: dict[str, Any] = {}  # as a set; merging a dict into a dict is faster
+        for index, container in enumerate(containers):  # grows as it goes
+            if type(container) is dict:
+                keys |= container
+                container = container.values()
+            for member in container:
+                if type(member) is str:
+                    texts.append(member)
+                elif type(member) is dict or type(member) is list:
+                    containers.append(member)
+                    parents.append(index)
+            text_ends.append(len(texts))
 
-def _matching(texts: list[str], patterns: Sequence[Any], suspects: Suspects) -> Iterator[int]:
-    for first in range(0, len(texts), _BATCH):
-        batch = list(map(str.encode, texts[first : first + _BATCH]))
-        joined = b"\n".join(batch)
-        suspects.size += len(joined)
-        ends: list[int] = []
-        for pattern in patterns:
-            position = 0
-            while position <= len(joined) and (hit := pattern.search(joined, position)):
-                ends = ends or list(accumulate([len(text) + 1 for text in batch]))
-                index, last = bisect_right(ends, hit.start()), bisect_right(ends, hit.end() - 1)
-                # A match that runs over several strings makes suspects of all, so that no byte is searched twice.
-                last = max(index, last)
-                yield from range(first + index, first + last + 1)
-                position = ends[last]
+        suspects = Suspects(set(), keys.keys() & self.telling_keys)
+        holders = []
+        value_count = len(texts)
+        texts += keys
+        for index in self._matching(texts, suspects):
+            if index < value_count:
+                suspects.ids.add(id(texts[index]))
+                holders.append(bisect_right(text_ends, index))
+            elif self.key_matters(texts[index]):
+                suspects.keys.add(texts[index])
+        if suspects.keys:
+            holders += [
+                index
+                for index, container in enumerate(containers)
+                if type(container) is dict and not suspects.keys.isdisjoint(container)
+            ]
+        marked = {0}
+        for index in holders:
+            while index not in marked:
+                marked.add(index)
+                suspects.ids.add(id(containers[index]))
+                index = parents[index]
+        return suspects
+
+    def _matching(self, texts: list[str], suspects: Suspects) -> Iterator[int]:
+        for first in range(0, len(texts), _BATCH):
+            batch = list(map(str.encode, texts[first : first + _BATCH]))
+            joined = b"\n".join(batch)
+            suspects.size += len(joined)
+            ends: list[int] = []
+            for pattern in self.patterns:
+                position = 0
+                while position <= len(joined) and (hit := pattern.search(joined, position)):
+                    ends = ends or list(accumulate([len(text) + 1 for text in batch]))
+                    start, end = hit.span()
+                    # A match that runs over several strings makes suspects of all, so that no byte is searched twice.
+                    last = bisect_right(ends, max(start, end - 1))
+                    yield from range(first + bisect_right(ends, start), first + last + 1)
+                    position = ends[last]

@@ -21,14 +21,15 @@ _PASSWORD_FLAGS = {
 _USER_AND_PASSWORD = Meaning("password", Expect.AFTER_COLON)
 _GLUED_PASSWORD = Meaning("password", Expect.AFTER_FLAG)
 
-TELLING_KEYS = frozenset({*_VALUE_KEYS, *_FIELD_KEYS, "kty", "apiVersion", "pass"})
-"""Every object that `in_object` says something about has one of these."""
-HINT = rf"{names.ENDING}$|^-[upaP]|^--user$|PRIVATE KEY"
-"""Occurs in every name with a meaning, and in some string of every list that `in_list` says something about."""
+_MAY_BE_NAMED = frozenset({*_VALUE_KEYS, *_TYPED_KEYS, "kty", "apiVersion", "pass"})
+
+TELLING_KEYS = frozenset({"kty", "apiVersion", "httpOnly", "secure", "sensitive"})
+HINT = rf"""{names.ENDING}(?: field| input)?["'\]: ]*$|^-[upaP]|^--user$|PRIVATE KEY|^SecureString$"""
+"""Whatever this module says something about has one of `TELLING_KEYS`, or a key or string in which `HINT` occurs."""
 
 
 def in_object(members: dict[str, Any], lookup: Lookup) -> dict[str, Meaning]:
-    if TELLING_KEYS.isdisjoint(members):
+    if _MAY_BE_NAMED.isdisjoint(members):
         return {}
     if "kty" in members:
         return dict.fromkeys(JWK_MEMBERS, names.PRIVATE_KEY)
@@ -38,17 +39,18 @@ def in_object(members: dict[str, Any], lookup: Lookup) -> dict[str, Meaning]:
         return {"pass": names.PASSWORD}
     for key in _NAME_KEYS:
         name = members.get(key)
-        if type(name) is str and (meaning := lookup(name[-names.LONGEST :].removesuffix(" field").rstrip("\"']: "))):
+        if type(name) is str and (meaning := lookup(_field_name(name))):
             return dict.fromkeys(_VALUE_KEYS + _TYPED_KEYS if key in _FIELD_KEYS else _VALUE_KEYS, meaning)
     if "domain" in members and ("httpOnly" in members or "secure" in members):
         return {"value": names.COOKIE}
-    return (
-        {"value": names.SECRET}
-        if members.get("sensitive") is True
-        else {"Value": names.SECRET}
-        if members.get("Type") == "SecureString"
-        else {}
-    )
+    if members.get("sensitive") is True or members.get("Type") == "SecureString":  # Terraform, AWS Parameter Store
+        return dict.fromkeys(_VALUE_KEYS, names.SECRET)
+    return {}
+
+
+def _field_name(label: str) -> str:
+    """`input[name='password']` and `Password field` both name a password."""
+    return label[-names.LONGEST :].rstrip("\"']: ").removesuffix(" field").removesuffix(" input")
 
 
 def in_list(items: list[Any], suspect_ids: set[int], lookup: Lookup) -> dict[int, Meaning]:
