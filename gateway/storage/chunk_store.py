@@ -1,12 +1,13 @@
 """Where sealed chunks are kept, and the default place: the database."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Protocol
 
 import sqlalchemy as sa
 
 from gateway.storage.database import Transaction, upsert
 from gateway.storage.schema import chunks
+from gateway.storage.statements import Prepared, one_of
 
 
 class ChunkStore(Protocol):
@@ -32,21 +33,17 @@ class ChunkStore(Protocol):
 
 
 _OF_FAMILY = chunks.c.family == sa.bindparam("family")
-_NAMED = sa.and_(_OF_FAMILY, chunks.c.name.in_(sa.bindparam("names", expanding=True)))
-_FETCH = sa.select(chunks.c.name, chunks.c.data).where(_NAMED)
+_NAMED = sa.and_(_OF_FAMILY, one_of(chunks.c.name, "names"))
+_FETCH = Prepared(sa.select(chunks.c.name, chunks.c.data).where(_NAMED))
 _NAMES = sa.select(chunks.c.name).where(_OF_FAMILY)
-_DELETE = chunks.delete().where(_NAMED)
+_DELETE = Prepared(chunks.delete().where(_NAMED))
 
 
 class DatabaseChunks:
     in_database = True
 
     def fetch(self, tx: Transaction, family: str, names: Collection[str]) -> dict[str, object]:
-        return {
-            name: data
-            for batch in batches(names)
-            for name, data in tx.execute(_FETCH, {"family": family, "names": batch})
-        }
+        return dict(_FETCH.all(tx, {"family": family, "names": names}))
 
     def put(self, tx: Transaction, family: str, sealed: Mapping[str, bytes]) -> None:
         upsert(tx, chunks, [{"family": family, "name": name, "data": data} for name, data in sealed.items()])
@@ -55,17 +52,10 @@ class DatabaseChunks:
         return set(tx.scalars(_NAMES, {"family": family}))
 
     def delete(self, tx: Transaction, family: str, names: Collection[str]) -> None:
-        for batch in batches(names):
-            tx.execute(_DELETE, {"family": family, "names": batch})
+        _DELETE.run(tx, {"family": family, "names": names})
 
     def check(self) -> None:
         """They are as healthy as the database, which has its own check."""
 
     def close(self) -> None:
         """The database belongs to its opener."""
-
-
-def batches(names: Collection[str], size: int = 500) -> Iterator[list[str]]:
-    """Stores limit how many names one request takes."""
-    listed = list(names)
-    return (listed[start : start + size] for start in range(0, len(listed), size))

@@ -6,17 +6,17 @@ import sqlalchemy as sa
 
 from gateway.storage.database import Transaction, upsert
 from gateway.storage.schema import index_nodes
+from gateway.storage.statements import Prepared, one_of
 
-_ALL_NODES = sa.select(index_nodes.c.prefix, index_nodes.c.data).where(index_nodes.c.owner == sa.bindparam("owner"))
-_SOME_NODES = _ALL_NODES.where(index_nodes.c.prefix.in_(sa.bindparam("prefixes", expanding=True)))
+_NODES = sa.select(index_nodes.c.prefix, index_nodes.c.data).where(index_nodes.c.owner == sa.bindparam("owner"))
+_ALL_NODES = Prepared(_NODES)
+_SOME_NODES = Prepared(_NODES.where(one_of(index_nodes.c.prefix, "prefixes")))
 
 
 def fetch_nodes(tx: Transaction, owner: str, prefixes: Collection[str] | None) -> dict[str, object]:
     if prefixes is None:
-        rows = tx.execute(_ALL_NODES, {"owner": owner})
-    else:
-        rows = tx.execute(_SOME_NODES, {"owner": owner, "prefixes": list(prefixes)})
-    return {row.prefix: row.data for row in rows}
+        return dict(_ALL_NODES.all(tx, {"owner": owner}))
+    return dict(_SOME_NODES.all(tx, {"owner": owner, "prefixes": prefixes}))
 
 
 def put_nodes(tx: Transaction, owner: str, sealed: Mapping[str, bytes]) -> None:

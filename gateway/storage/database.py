@@ -10,11 +10,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from gateway.model.errors import GatewayError, IntegrityError, Unavailable
+from gateway.storage.statements import Prepared
 
 Transaction = sa.Connection
 Row = sa.Row[*tuple[Any, ...]]
-
-_MOST_IDLE = 32
 
 
 class Database(ABC):
@@ -23,8 +22,9 @@ class Database(ABC):
     SQLAlchemy's pool and transaction objects would cost several times what an empty transaction does.
     """
 
-    def __init__(self, engine: sa.Engine, driver_error: type[Exception]) -> None:
+    def __init__(self, engine: sa.Engine, driver_error: type[Exception], most_idle: int = 32) -> None:
         self._engine = engine
+        self._most_idle = most_idle
         self._driver_error = driver_error
         self._idle: deque[tuple[Transaction, Any]] = deque()
 
@@ -39,6 +39,11 @@ class Database(ABC):
     def write(self) -> AbstractContextManager[Transaction]:
         """Commits, durably, if the block ends without an exception."""
         return self._transaction(writing=True)
+
+    def check(self) -> None:
+        """Raise unless a write transaction can begin and end."""
+        with self.write() as tx:
+            tx.exec_driver_sql("SELECT 1").all()
 
     def close(self) -> None:
         """Close the idle connections, and those in use as they come back. A later transaction opens a new one."""
@@ -70,11 +75,10 @@ class Database(ABC):
                 committed = False
                 try:
                     yield tx
-                    if writing:
-                        self._commit(driver)
-                        committed = True
+                    self._commit(driver)
+                    committed = True
                 finally:
-                    if (committed or self._rolled_back(driver)) and home is self._idle and len(home) < _MOST_IDLE:
+                    if (committed or self._rolled_back(driver)) and home is self._idle and len(home) < self._most_idle:
                         home.append((tx, driver))
                     else:
                         _discard(tx)
@@ -125,18 +129,16 @@ def constraint_broken() -> IntegrityError:
 
 
 def upsert(tx: Transaction, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        tx.execute(_insert(tx.dialect.name, table, replace=True), rows)
+    _insert(tx.dialect.name, table, replace=True).run_many(tx, rows)
 
 
 def insert_if_absent(tx: Transaction, table: sa.Table, row: Mapping[str, Any]) -> bool:
     """False if any unique index already holds the row. On PostgreSQL it waits for a rival's open transaction."""
-    statement = _insert(tx.dialect.name, table, replace=False)
-    return tx.execute(statement, row).rowcount == 1
+    return _insert(tx.dialect.name, table, replace=False).run(tx, row) == 1
 
 
 @cache
-def _insert(dialect: str, table: sa.Table, *, replace: bool) -> sa.Executable:
+def _insert(dialect: str, table: sa.Table, *, replace: bool) -> Prepared:
     insert: Any
     if dialect == "sqlite":
         from sqlalchemy.dialects import sqlite
@@ -146,10 +148,7 @@ def _insert(dialect: str, table: sa.Table, *, replace: bool) -> sa.Executable:
         from sqlalchemy.dialects import postgresql
 
         insert = postgresql.insert(table)
-    statement: sa.Executable
-    if replace:
-        replaced = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
-        statement = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=replaced)
-    else:
-        statement = insert.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-    return statement
+    if not replace:
+        return Prepared(insert.on_conflict_do_nothing())
+    replaced = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
+    return Prepared(insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=replaced))

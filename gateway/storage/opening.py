@@ -1,13 +1,21 @@
-"""From settings to open stores."""
+"""From settings to open stores. A back end's driver is imported only when it is used."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.model.errors import ConfigurationError
 from gateway.storage.chunk_store import ChunkStore, DatabaseChunks
 from gateway.storage.database import Database
+from gateway.storage.folder_chunks import FolderChunks
 from gateway.storage.settings import StorageSettings
 from gateway.storage.sqlite import SqliteDatabase
 from gateway.storage.witness import FolderWitness, Witness
+
+_POSTGRES = ("postgresql", "postgres", "postgresql+psycopg")
+_MISTYPED_URL = re.compile(r"(postgres|postgresql|rediss?|s3|gs|sqlite|file):|.*\b(password|dbname)\s*=|.*:.*@", re.I)
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,73 @@ class Storage:
 
 
 def open_storage(settings: StorageSettings, folder: Path) -> Storage:
-    """Relative paths are under `folder`."""
-    return Storage(
-        SqliteDatabase(folder / settings.database), DatabaseChunks(), FolderWitness(folder / settings.witness)
-    )
+    """Relative paths are under `folder`. A server that is down is reported when it is first needed."""
+    witness = _open_witness(settings, folder)
+    return Storage(open_database(settings, folder), _open_chunks(settings, folder), witness)
+
+
+def open_database(settings: StorageSettings, folder: Path) -> Database:
+    if _scheme(settings.database) in _POSTGRES:
+        with _extra("postgres"):
+            from gateway.storage.postgres import PostgresDatabase
+        return PostgresDatabase(
+            settings.database,
+            connections=settings.connections,
+            lock_timeout=settings.lock_timeout,
+            timeout=settings.timeout,
+        )
+    path = _path(settings.database, folder, "`database` under [storage] takes a file's path or a postgresql:// URL")
+    return SqliteDatabase(path, settings.lock_timeout)
+
+
+def _open_chunks(settings: StorageSettings, folder: Path) -> ChunkStore:
+    if not settings.chunks:
+        return DatabaseChunks()
+    scheme = _scheme(settings.chunks)
+    if scheme in ("s3", "gs"):
+        with _extra("objects"):
+            from gateway.storage.objects import ObjectChunks
+        return ObjectChunks(settings.chunks, settings.objects.under(folder), settings.timeout)
+    if scheme in ("redis", "rediss"):
+        with _extra("redis"):
+            from gateway.storage.redis_chunks import RedisChunks
+        return RedisChunks(scheme + settings.chunks[len(scheme) :], settings.timeout)
+    usage = "`chunks` under [storage] takes a folder, or an s3://, gs://, redis:// or rediss:// URL"
+    return FolderChunks(_path(settings.chunks, folder, usage), settings.timeout)
+
+
+def _open_witness(settings: StorageSettings, folder: Path) -> Witness:
+    if _scheme(settings.witness) in ("s3", "gs"):
+        with _extra("objects"):
+            from gateway.storage.objects import ObjectWitness
+        return ObjectWitness(settings.witness, settings.objects.under(folder), settings.timeout)
+    usage = "`witness` under [storage] takes a folder, or an s3:// or gs:// URL"
+    return FolderWitness(_path(settings.witness, folder, usage))
+
+
+def _scheme(location: str) -> str | None:
+    scheme, separator, _ = location.partition("://")
+    return scheme.lower() if separator else None
+
+
+def _path(location: str, folder: Path, usage: str) -> Path:
+    """A mistyped URL must not become a fresh, empty store in a file that is named after a password."""
+    if location.lower().startswith("file:///"):
+        from urllib.request import url2pathname
+
+        location = url2pathname(location[len("file://") :])
+    elif _scheme(location) is not None or _MISTYPED_URL.match(location):
+        raise ConfigurationError(f"{usage}; correct it")
+    if "\0" in location or location == ":memory:":
+        raise ConfigurationError(f"{usage}; correct it")
+    return (folder / Path(location).expanduser()).absolute()
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise ConfigurationError(
+            f"the driver for this store is not installed; run: pip install 'checkpoint-gateway[{name}]'"
+        ) from None

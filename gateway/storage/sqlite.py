@@ -4,9 +4,11 @@ import logging
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, closing, nullcontext
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,6 +18,30 @@ from gateway.storage.database import Database, constraint_broken, unavailable
 log = logging.getLogger(__name__)
 
 _AT_ONCE = nullcontext()
+
+
+class _Connection(sqlite3.Connection):
+    """A half-read result would hold its snapshot past the transaction's end, and show it to the next one."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._cursors: list[sqlite3.Cursor] = []
+
+    def cursor(self, *arguments: Any) -> Any:
+        self._cursors.append(super().cursor(*arguments))
+        return self._cursors[-1]
+
+    def commit(self) -> None:
+        self._close_cursors()
+        self.execute("COMMIT")  # unlike the base method, it fails if an error has already undone the transaction
+
+    def rollback(self) -> None:
+        self._close_cursors()
+        super().rollback()
+
+    def _close_cursors(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
 
 
 class SqliteDatabase(Database):
@@ -39,6 +65,19 @@ class SqliteDatabase(Database):
             ) from None
         self._file = self._file_identity()
 
+    def is_open_elsewhere(self) -> bool:
+        """Whether anything else, such as a running gateway, has a connection to the file."""
+        self.close()
+        try:
+            with closing(sqlite3.connect(self.path.as_uri() + "?mode=rw", uri=True, timeout=0)) as probe:
+                probe.execute("PRAGMA locking_mode=EXCLUSIVE")
+                probe.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                return True
+            raise self._failure(error) from None
+        return False
+
     def _admit(self, writing: bool) -> AbstractContextManager[object]:
         if writing:
             return self._only_writer()
@@ -59,7 +98,7 @@ class SqliteDatabase(Database):
         driver.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
 
     def _commit(self, driver: sqlite3.Connection) -> None:
-        driver.execute("COMMIT")  # unlike commit(), it fails if an error has already undone the transaction
+        driver.commit()
 
     def _failure(self, error: BaseException) -> GatewayError:
         if isinstance(error, sqlite3.IntegrityError):
@@ -69,6 +108,8 @@ class SqliteDatabase(Database):
         if kind.startswith("SQLITE_BUSY"):
             return unavailable("the database is too busy to take this request; try again")
         self.close()
+        if kind in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            return unavailable(f"the database file is damaged or is not SQLite's ({kind}); restore it from a backup")
         return unavailable(
             f"the database failed ({kind}), so the request was not completed; check its disk, then try again"
         )
@@ -96,12 +137,26 @@ class SqliteDatabase(Database):
             timeout=self._lock_timeout,
             isolation_level=None,
             check_same_thread=False,
+            factory=_Connection,
         )
         try:
+            self._enter_wal_mode(connection)
             # secure_delete: an erased key must not linger in a free page.
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=FAST"):
+            for pragma in ("synchronous=FULL", "fullfsync=ON", "secure_delete=FAST"):
                 connection.execute(f"PRAGMA {pragma}")
         except sqlite3.Error:
             connection.close()
             raise
         return connection
+
+    def _enter_wal_mode(self, connection: sqlite3.Connection) -> None:
+        """When processes meet a new file together, SQLite refuses all but one without waiting."""
+        deadline = time.monotonic() + self._lock_timeout
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode=WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)

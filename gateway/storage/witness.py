@@ -1,6 +1,5 @@
 """Small documents kept outside the database, so that they do not go back in time with it."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gateway.model.errors import Unavailable
+from gateway.storage.files import make_folder, replace_file, sync_folder
 
 
 class Witness(Protocol):
@@ -22,6 +22,9 @@ class Witness(Protocol):
         """
 
     def names(self) -> list[str]: ...
+
+    def check(self) -> None:
+        """Raise unless documents can be updated."""
 
 
 class FolderWitness:
@@ -39,30 +42,25 @@ class FolderWitness:
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> None:
         """Replace a document with `change(document)`, durably, with no other writer between. None leaves it."""
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(self._folder)
             with _locked(self._folder / f"{name}.lock"):
                 replacement = change(self.read(name))
                 if replacement is not None:
-                    self._write(name, replacement)
+                    replace_file(self._folder / name, replacement, draft=self._folder / f"{name}.draft")
+                    sync_folder(self._folder)
         except OSError as error:
             raise _unavailable(error) from None
 
     def names(self) -> list[str]:
-        return sorted(path.name for path in self._folder.glob("*.json"))
+        try:
+            return sorted(path.name for path in self._folder.iterdir() if path.suffix == ".json")
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise _unavailable(error) from None
 
-    def _write(self, name: str, document: bytes) -> None:
-        draft = self._folder / f"{name}.draft"
-        with draft.open("wb") as file:
-            file.write(document)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._folder / name)
-        if sys.platform != "win32":
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+    def check(self) -> None:
+        self.update("probe", lambda _: b"")
 
 
 @contextmanager

@@ -1,0 +1,115 @@
+"""Statements for the hot path: compiled once by SQLAlchemy, then run on the driver."""
+
+from collections import namedtuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+Values = Mapping[str, Any]
+
+
+class Prepared:
+    """Wraps a statement that is built once, at import. As in `tx.execute`, the values given choose the columns
+    that an insert or update sets. Rows are named tuples. For a list of values use `one_of`, since `in_` changes the
+    SQL with every length.
+    """
+
+    def __init__(self, statement: sa.ClauseElement) -> None:
+        self._statement = statement
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+
+    def all(self, tx: sa.Connection, values: Values) -> list[Any]:
+        plan = self._plan(tx, values)
+        rows = plan.cursor(tx).execute(plan.sql, plan.arguments(values)).fetchall()
+        return [plan.row(row) for row in rows]
+
+    def first(self, tx: sa.Connection, values: Values) -> Any:
+        """The row, or None, of a statement that finds at most one."""
+        rows = self.all(tx, values)
+        return rows[0] if rows else None
+
+    def run(self, tx: sa.Connection, values: Values) -> int:
+        """How many rows it changed."""
+        plan = self._plan(tx, values)
+        changed: int = plan.cursor(tx).execute(plan.sql, plan.arguments(values)).rowcount
+        return changed
+
+    def run_many(self, tx: sa.Connection, rows: Sequence[Values]) -> None:
+        """Every row has the same keys."""
+        if len(rows) == 1:
+            self.run(tx, rows[0])
+        elif rows:
+            plan = self._plan(tx, rows[0])
+            plan.cursor(tx).executemany(plan.sql, [plan.arguments(row) for row in rows])
+
+    def _plan(self, tx: sa.Connection, values: Values) -> "_Plan":
+        key = (tx.dialect.name, *values)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = _Plan(self._statement, tx.dialect, list(values))
+        return plan
+
+
+class _Plan:
+    def __init__(self, statement: sa.ClauseElement, dialect: sa.Dialect, given: list[str]) -> None:
+        if isinstance(statement, sa.Insert):
+            statement = statement.inline()  # nobody reads the new row's id
+        compiled = statement.compile(dialect=dialect, column_keys=given)
+        assert isinstance(compiled, SQLCompiler)
+        if compiled.post_compile_params:
+            raise TypeError("a prepared statement cannot hold in_(); use one_of()")
+        self.sql = compiled.string
+        self._sqlite = dialect.name == "sqlite"
+        self._order = compiled.positiontup
+        binds = {name: bind for bind, name in compiled.bind_names.items()}
+        self._constants = {name: bind.value for name, bind in binds.items() if not bind.required}
+        self._lists = [name for name, bind in binds.items() if bind.type is _NAMES]
+        columns = statement.exported_columns if isinstance(statement, sa.ReturnsRows) else sa.ColumnCollection()
+        self._flags = [place for place, column in enumerate(columns) if isinstance(column.type, sa.Boolean)]
+        self._make: Callable[[Any], Any] = namedtuple("Row", columns.keys(), rename=True)._make  # type: ignore[attr-defined]
+        self.row = self._with_flags if self._flags and self._sqlite else self._make
+
+    def cursor(self, tx: sa.Connection) -> Any:
+        driver: Any = tx.connection.dbapi_connection
+        return driver if self._sqlite else driver.cursor(binary=True)
+
+    def arguments(self, values: Values) -> Any:
+        if self._constants or self._lists:
+            values = {**self._constants, **values}
+            for name in self._lists:
+                names: Collection[str] = values[name]
+                values[name] = orjson.dumps(list(names)).decode() if self._sqlite else list(names)
+        return values if self._order is None else [values[name] for name in self._order]
+
+    def _with_flags(self, row: tuple[Any, ...]) -> Any:
+        """SQLite keeps booleans as integers."""
+        cells = list(row)
+        for place in self._flags:
+            if cells[place] is not None:
+                cells[place] = bool(cells[place])
+        return self._make(cells)
+
+
+_NAMES = sa.types.NullType()
+
+
+class _OneOf(FunctionElement[Any]):
+    inherit_cache = True
+
+
+def one_of(column: sa.ColumnElement[str], parameter: str) -> sa.ColumnElement[bool]:
+    """In a `Prepared` statement: the column holds one of the strings, however many, given as `parameter`."""
+    return _OneOf(column, sa.bindparam(parameter, type_=_NAMES))
+
+
+@compiles(_OneOf)
+def _spell_one_of(element: _OneOf, compiler: SQLCompiler, **options: Any) -> str:
+    column, names = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM json_each({names}))"
+    return f"{column} = ANY({names}::text[])"
