@@ -1,0 +1,62 @@
+# METADATA
+# description: Who the caller is to the task. Each rule states a good case, so missing input never passes.
+package gateway.caller
+
+in_good_standing if input.caller.revoked == false
+
+# The agent and the person it acts for own a task as a pair.
+named_as_owner if {
+	input.caller.issuer == input.task.owner.issuer
+	input.caller.subject == input.task.owner.subject
+	input.caller.on_behalf_of == input.task.owner.on_behalf_of
+}
+
+owns if {
+	named_as_owner
+	"agent" in input.caller.roles
+}
+
+# Whoever an operator handed the task to needs no role.
+owns if {
+	named_as_owner
+	input.task.handed_off == true
+}
+
+operates if "operator" in input.caller.roles
+
+# Subjects are compared across issuers and cases: one person often has several spellings.
+outsider(subject) if {
+	is_array(input.task.principals)
+	every principal in input.task.principals {
+		lower(principal) != lower(subject)
+	}
+}
+
+not_owner := {
+	"code": "not_owner",
+	"message": "the task belongs to another identity; call as its owner, or have an operator hand it off to you",
+} if {
+	not named_as_owner
+} else := {
+	"code": "role_missing",
+	"message": "the caller's token lacks the agent role; get one that has it",
+}
+
+task_paused := {
+	"code": "task_paused",
+	"message": "the task is paused for review; an operator can continue or rewind it",
+}
+
+task_closed := {
+	"code": "task_closed",
+	"message": "the task has ended; fork it to carry on from one of its checkpoints (an operator must, if it was terminated)",
+}
+
+# Why the task cannot run. Undefined while it can.
+stopped := task_paused if {
+	input.task.status == "paused"
+} else := task_closed if {
+	not _active
+}
+
+_active if input.task.status == "active"

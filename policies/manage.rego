@@ -1,0 +1,151 @@
+# METADATA
+# description: Every call that releases no state and starts no effect. Add your own `deny` rules to this package.
+package gateway.manage
+
+import data.gateway.caller
+
+# By operation: the roles that may do it. `owner` is the task's owner, and `anyone` any identity of the tenant.
+who_may := {
+	"create": {"agent"},
+	"view": {"owner", "approver", "operator"},
+	"list_tasks": {"anyone"},
+	"list_effects": {"owner", "approver", "operator"},
+	"timeline": {"owner", "approver", "operator"},
+	"approve": {"approver"},
+	"withdraw": {"approver", "operator"},
+	"reject": {"owner", "approver", "operator"},
+	"acknowledge": {"owner"},
+	"settle_effect": {"operator"},
+	"pause": {"operator"},
+	"continue": {"operator"},
+	"rewind": {"owner", "operator"},
+	"handoff": {"operator"},
+	"terminate": {"operator"},
+	"complete": {"owner", "operator"},
+	"set_scopes": {"operator"},
+	"prune": {"owner", "operator"},
+	"delete": {"owner", "operator"},
+	"erase": {"operator"},
+	"revoke": {"operator"},
+	"reinstate": {"operator"},
+	"list_revocations": {"operator", "auditor"},
+	"acknowledge_restore": {"operator"},
+	"publish": {"publisher", "operator"},
+	"export": {"auditor"},
+	"introspect": {"anyone"},
+}
+
+deny contains caller.not_owner if {
+	not _permitted
+	"owner" in who_may[input.operation]
+}
+
+deny contains {
+	"code": "role_missing",
+	"message": sprintf(
+		"this needs the %s role; call with an identity token that has it",
+		[concat(" or ", who_may[input.operation])],
+	),
+} if {
+	not _permitted
+	not "owner" in who_may[input.operation]
+}
+
+deny contains {
+	"code": "role_missing",
+	"message": "listing other identities' tasks needs the approver, operator or auditor role",
+} if {
+	input.operation == "list_tasks"
+	not _may_list
+}
+
+deny contains {
+	"code": "scope_exceeded",
+	"message": sprintf("a task cannot be given %s, which its creator lacks; leave it out of `scopes`", [scope]),
+} if {
+	input.operation == "create"
+	some scope in input.request.scopes
+	not _holds(scope)
+}
+
+deny contains {
+	"code": "self_approval",
+	"message": "nobody approves for a task that is, or ever was, theirs; ask another approver",
+} if {
+	input.operation == "approve"
+	not _independent
+}
+
+deny contains {
+	"code": "delegated_approver",
+	"message": "an agent cannot approve on a person's behalf; the approver must call with their own identity token",
+} if {
+	input.operation == "approve"
+	not _in_person
+}
+
+deny contains {
+	"code": "redacted_argument",
+	"message": "part of this action was redacted, so nobody can see what they approve; the agent must declare it anew",
+} if {
+	input.operation == "approve"
+	input.action.redacted
+}
+
+deny contains {
+	"code": "checkpoint_abandoned",
+	"message": "an operator rewound the task away from this checkpoint; only an operator can read it or go back to it",
+} if {
+	input.operation == "rewind"
+	not caller.operates
+	not _on_course
+}
+
+deny contains caller.task_closed if {
+	input.operation in {"approve", "pause", "continue", "rewind", "handoff", "set_scopes"}
+	not _open
+}
+
+deny contains caller.task_closed if {
+	input.operation == "complete"
+	input.task.status == "terminated"
+}
+
+# An owner cannot steer out of a review, or destroy what an operator stopped.
+deny contains caller.stopped if {
+	input.operation in {"rewind", "complete", "prune", "delete", "acknowledge"}
+	not caller.operates
+	not _left_to_owner
+}
+
+_permitted if "anyone" in who_may[input.operation]
+
+_permitted if {
+	"owner" in who_may[input.operation]
+	caller.owns
+}
+
+_permitted if {
+	some role in input.caller.roles
+	role != "owner"
+	role in who_may[input.operation]
+}
+
+_may_list if input.request.own_only == true
+
+_may_list if {
+	some role in input.caller.roles
+	role in {"approver", "operator", "auditor"}
+}
+
+_holds(scope) if scope in input.caller.scopes
+
+_independent if caller.outsider(input.caller.subject)
+
+_in_person if is_null(input.caller.on_behalf_of)
+
+_on_course if input.checkpoint.abandoned == false
+
+_open if input.task.status in {"active", "paused"}
+
+_left_to_owner if input.task.status in {"active", "completed"}
