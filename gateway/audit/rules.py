@@ -28,7 +28,7 @@ _OPERATIONS = {
     "publish": ("publish",),
 }
 _NEEDS_DECISION = {*_OPERATIONS, "steer"}
-_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "prune"}
+_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delete"}
 _SHARES_DECISION = {"save", "attach"}
 _CHANGES_NOTHING = {"decision", "refusal"}
 _REQUIRED_MEMBERS = {
@@ -186,7 +186,8 @@ class Rules:
             if known == (False,):
                 raise _broken("effect", "its effect started again without having failed")
             self._effects.put(event.effect, False)
-        elif known is None:
+        elif known is None and not (event.type == "effect_outcome" and event.operation == "record" and event.decision):
+            # The exception is an operator recording an effect whose start a restore lost.
             raise _broken("effect", "it repeats or settles an effect that never started")
         elif event.type == "effect_outcome":
             self._effects.put(event.effect, event.outcome == "failed")

@@ -22,7 +22,7 @@ EventType = Literal[
     "rejection",
     "effect_start",
     "effect_outcome",
-    "steer",  # `operation` says how: pause, continue, rewind, fork, handoff, terminate, complete, set_scopes
+    "steer",  # `operation` says how: pause, continue, rewind, fork, handoff, terminate, complete, and others
     "prune",
     "delete",
     "erase",
@@ -31,6 +31,7 @@ EventType = Literal[
     "publish",
     "export",
     "restore",
+    "activation",  # a policy is about to make its first decision since another one did
 ]
 
 

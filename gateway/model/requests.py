@@ -236,6 +236,7 @@ class ListTasks(Query):
     tag: Name | None = None
     owner: Subject | None = None
     agent_type: Name | None = None
+    pending: bool | None = Field(None, description="Whether the task has pending actions.")
     after: TaskId | None = Field(None, description="The previous page's `next`.")
     limit: int = Field(50, ge=1, le=500)
 

@@ -7,13 +7,16 @@ import sqlalchemy as sa
 
 from gateway.storage.database import Database, Row, Transaction
 from gateway.storage.schema import checkpoints, events
+from gateway.storage.statements import Prepared
 
 _PAGE = 2000
 _OF_TENANT = events.c.tenant == sa.bindparam("tenant")
 _IS_WAITING = events.c.position.is_(None)
-_INSERT = events.insert()
-_WAITING = sa.select(events.c.id, events.c.leaf, events.c.mac).where(_OF_TENANT, _IS_WAITING).order_by(events.c.id)
-_PLACE = events.update().where(events.c.id == sa.bindparam("which"))
+_INSERT = Prepared(events.insert())
+_WAITING = Prepared(
+    sa.select(events.c.id, events.c.leaf, events.c.mac).where(_OF_TENANT, _IS_WAITING).order_by(events.c.id)
+)
+_PLACE = Prepared(events.update().where(events.c.id == sa.bindparam("which")))
 _IN_RANGE = sa.and_(_OF_TENANT, events.c.position >= sa.bindparam("start"), events.c.position < sa.bindparam("end"))
 _LEAVES = sa.select(events.c.leaf).where(_IN_RANGE).order_by(events.c.position)
 _WITH_SEALS = _LEAVES.add_columns(checkpoints.c.manifest, checkpoints.c.kid, checkpoints.c.signature).outerjoin(
@@ -22,12 +25,11 @@ _WITH_SEALS = _LEAVES.add_columns(checkpoints.c.manifest, checkpoints.c.kid, che
 
 
 def insert(tx: Transaction, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        tx.execute(_INSERT, rows)
+    _INSERT.run_many(tx, rows)
 
 
 def waiting(tx: Transaction, tenant: str) -> list[Row]:
-    return list(tx.execute(_WAITING, {"tenant": tenant}))
+    return _WAITING.all(tx, {"tenant": tenant})
 
 
 def tenants_waiting(tx: Transaction) -> list[str]:
@@ -35,12 +37,13 @@ def tenants_waiting(tx: Transaction) -> list[str]:
 
 
 def place(tx: Transaction, positions: Mapping[int, int]) -> None:
-    if positions:
-        tx.execute(_PLACE, [{"which": row_id, "position": position} for row_id, position in positions.items()])
+    _PLACE.run_many(tx, [{"which": row_id, "position": position} for row_id, position in positions.items()])
 
 
-def last_version(tx: Transaction, task_uid: str) -> int:
-    return tx.scalar(sa.select(sa.func.max(events.c.task_version)).where(events.c.task_uid == task_uid)) or 0
+def after_version(tx: Transaction, task_uid: str, version: int) -> list[Row]:
+    """A task's events that its record does not know of. There are none, unless an older record was put back."""
+    later = sa.select(events.c.leaf, events.c.mac).where(events.c.task_uid == task_uid, events.c.task_version > version)
+    return list(tx.execute(later.order_by(events.c.task_version)))
 
 
 def leaves(tx: Transaction, tenant: str, start: int, end: int) -> list[Any]:

@@ -16,12 +16,13 @@ tenants = Table(
     Column("record", LargeBinary, nullable=False),
 )
 
-# Apart from `tenants`, because it can be large and is read only when it has changed.
-revocation_lists = Table(
-    "revocation_lists",
+# Each policy that has decided in a tenant, so that its decisions can be explained and replayed.
+policies = Table(
+    "policies",
     metadata,
     Column("tenant", Text, primary_key=True),
-    Column("document", LargeBinary, nullable=False),
+    Column("digest", Text, primary_key=True),
+    Column("source", LargeBinary, nullable=False),
 )
 
 families = Table(
@@ -38,12 +39,13 @@ tasks = Table(
     metadata,
     Column("uid", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
-    Column("name", Text, nullable=False),
+    Column("name", Text().with_variant(Text(collation="C"), "postgresql"), nullable=False),
     Column("live", Boolean),  # null once deleted, which frees the name: nulls never collide in a unique index
     Column("family", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("owner", Text, nullable=False),
     Column("agent_type", Text),
+    Column("pending", Boolean, nullable=False),  # whether any action awaits its outcome
     Column("record", LargeBinary),
     Index("tasks_by_name", "tenant", "name", "live", unique=True),
     Index("tasks_by_family", "family"),

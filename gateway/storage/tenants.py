@@ -2,34 +2,37 @@
 
 import sqlalchemy as sa
 
-from gateway.storage.database import Row, Transaction, upsert
-from gateway.storage.schema import revocation_lists, tenants
+from gateway.storage.database import Row, Transaction, insert_if_absent
+from gateway.storage.schema import policies, tenants
+from gateway.storage.statements import Prepared
 
 _IS_TENANT = tenants.c.tenant == sa.bindparam("which")
-_FIND = sa.select(tenants).where(_IS_TENANT)
-_LOCK = _FIND.with_for_update()
-_UPDATE = tenants.update().where(_IS_TENANT)
+_FIND = Prepared(sa.select(tenants).where(_IS_TENANT))
+_LOCK = Prepared(sa.select(tenants).where(_IS_TENANT).with_for_update())
+_UPDATE = Prepared(tenants.update().where(_IS_TENANT))
 
 
 def find(tx: Transaction, tenant: str, *, lock: bool) -> Row | None:
-    return tx.execute(_LOCK if lock else _FIND, {"which": tenant}).first()
+    row: Row | None = (_LOCK if lock else _FIND).first(tx, {"which": tenant})
+    return row
 
 
-def every(tx: Transaction) -> list[Row]:
-    return list(tx.execute(sa.select(tenants).order_by(tenants.c.tenant)))
+def names(tx: Transaction) -> list[str]:
+    return sorted(tx.scalars(sa.select(tenants.c.tenant)))
 
 
 def insert(tx: Transaction, tenant: str, wrapped_key: bytes, record: bytes) -> None:
-    tx.execute(tenants.insert(), {"tenant": tenant, "wrapped_key": wrapped_key, "record": record})
+    """Does nothing if another process came first."""
+    insert_if_absent(tx, tenants, {"tenant": tenant, "wrapped_key": wrapped_key, "record": record})
 
 
 def update(tx: Transaction, tenant: str, **columns: bytes) -> None:
-    tx.execute(_UPDATE, {"which": tenant, **columns})
+    _UPDATE.run(tx, {"which": tenant, **columns})
 
 
-def revocation_list(tx: Transaction, tenant: str) -> object:
-    return tx.scalar(sa.select(revocation_lists.c.document).where(revocation_lists.c.tenant == tenant))
+def keep_policy(tx: Transaction, tenant: str, digest: str, source: bytes) -> None:
+    insert_if_absent(tx, policies, {"tenant": tenant, "digest": digest, "source": source})
 
 
-def put_revocation_list(tx: Transaction, tenant: str, document: bytes) -> None:
-    upsert(tx, revocation_lists, [{"tenant": tenant, "document": document}])
+def policy(tx: Transaction, tenant: str, digest: str) -> object:
+    return tx.scalar(sa.select(policies.c.source).where(policies.c.tenant == tenant, policies.c.digest == digest))

@@ -18,7 +18,7 @@ def upgrade() -> None:
     op.create_table(
         "tenants", key("tenant"), required("wrapped_key", sa.LargeBinary), required("record", sa.LargeBinary)
     )
-    op.create_table("revocation_lists", key("tenant"), required("document", sa.LargeBinary))
+    op.create_table("policies", key("tenant"), key("digest"), required("source", sa.LargeBinary))
     op.create_table(
         "families",
         key("family"),
@@ -29,10 +29,12 @@ def upgrade() -> None:
     op.create_table(
         "tasks",
         key("uid"),
-        *(required(name, sa.Text) for name in ("tenant", "name")),
+        required("tenant", sa.Text),
+        sa.Column("name", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("live", sa.Boolean),
         *(required(name, sa.Text) for name in ("family", "status", "owner")),
         sa.Column("agent_type", sa.Text),
+        required("pending", sa.Boolean),
         sa.Column("record", sa.LargeBinary),
     )
     op.create_index("tasks_by_name", "tasks", ["tenant", "name", "live"], unique=True)
