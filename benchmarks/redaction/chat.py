@@ -1,6 +1,7 @@
 """A seeded chat history in LangChain's shape: prose, tool calls with JSON arguments, and JSON tool output."""
 
 import json
+from collections.abc import Sequence
 from random import Random
 from typing import Any
 
@@ -27,31 +28,30 @@ _SENTENCES = (
 )
 
 
-def _prose(random: Random, sentences: int) -> str:
-    return expand(" ".join(random.choices(_SENTENCES, k=sentences)), random)
+def _turn(random: Random, pieces: Sequence[str]) -> list[dict[str, Any]]:
+    def prose(count: int) -> str:
+        return expand(" ".join(random.choices(pieces, k=count)), random)
 
-
-def _turn(random: Random) -> list[dict[str, Any]]:
     call_id = expand("call_<a24>", random)
-    arguments = json.dumps({"claim_id": expand("CLM-<d6>", random), "query": _prose(random, 1), "limit": 5})
-    rows = [{"id": expand("<uuid>", random), "etag": expand("<h32>", random), "text": _prose(random, 4)} for _ in "abc"]
+    arguments = json.dumps({"claim_id": expand("CLM-<d6>", random), "query": prose(1), "limit": 5})
+    rows = [{"id": expand("<uuid>", random), "etag": expand("<h32>", random), "text": prose(4)} for _ in "abc"]
     usage = {"input_tokens": random.randrange(9000), "output_tokens": random.randrange(900)}
     call = {"id": call_id, "type": "function", "function": {"name": "search_claims", "arguments": arguments}}
     messages: list[dict[str, Any]] = [
-        {"type": "human", "content": _prose(random, 5)},
-        {"type": "ai", "content": _prose(random, 2), "tool_calls": [call], "usage_metadata": usage},
+        {"type": "human", "content": prose(5)},
+        {"type": "ai", "content": prose(2), "tool_calls": [call], "usage_metadata": usage},
         {"type": "tool", "tool_call_id": call_id, "content": json.dumps({"results": rows, "total": 3})},
-        {"type": "ai", "content": _prose(random, 16), "usage_metadata": usage},
+        {"type": "ai", "content": prose(16), "usage_metadata": usage},
     ]
     return [{**message, "id": expand("<uuid>", random)} for message in messages]
 
 
-def chat_state(size: int, secrets: int = 0, seed: int = 0) -> dict[str, Any]:
-    """At least `size` bytes of JSON. Apart from the planted tokens, a seed always gives the same state."""
-    random = Random(seed)
+def chat_state(size: int, secrets: int = 0, *, paragraphs: Sequence[str] | None = None) -> dict[str, Any]:
+    """At least `size` bytes of JSON. Apart from the planted tokens, a size always gives the same state."""
+    random = Random(0)
     messages: list[dict[str, Any]] = []
     while size > 0:
-        turn = _turn(random)
+        turn = _turn(random, paragraphs or _SENTENCES)
         messages += turn
         size -= len(json.dumps(turn, separators=(",", ":"), ensure_ascii=False))
     for message in random.sample([message for message in messages if message["type"] != "tool"], secrets):

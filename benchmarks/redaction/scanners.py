@@ -1,6 +1,7 @@
 """The redactor and its peers behind one interface. Both peers run offline, and neither validates what it finds."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from gateway.redaction import Redactor
 
 REMNANT = 12
 """A secret counts as removed only if no stretch of this many of its characters is left."""
+_PLACEHOLDER = re.compile(r"\[REDACTED:[a-z0-9_]+\]")
 
 
 class Verdict(NamedTuple):
@@ -43,10 +45,11 @@ def gateway(redactor: Redactor | None = None) -> Judge:
     def judge(value: Any) -> Verdict:
         result, _ = redact(value, ("state",))
         before, after = "\0".join(texts_of(value)), "\0".join(texts_of(result))
+        rest = _PLACEHOLDER.sub("\0", after)
 
         def caught(secret: str) -> bool:
             elsewhere = before.replace(secret, "\0")
-            return secret not in after and not any(s in after and s not in elsewhere for s in _stretches(secret))
+            return secret not in rest and not any(s in rest and s not in elsewhere for s in _stretches(secret))
 
         return Verdict(result != value, caught, after.__contains__)
 

@@ -44,7 +44,7 @@ def detectors(rule: CustomRule) -> Iterator[Detector]:
 
     def inspect_name(subject: Subject, match: Any) -> Iterator[Span]:
         if _STARTS_WORD.match(subject.text, match.start()):
-            yield from assignments.value_after(subject, match.start(), match.end(), meaning(rule))
+            yield from assignments.value_after(subject, match.span(), meaning(rule))
 
     if rule.pattern is not None:
         yield Detector(rule.pattern, inspect_match, unicode=True)

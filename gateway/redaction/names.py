@@ -1,9 +1,10 @@
 """What the name of a field, variable, header or flag says about its value."""
 
 import re
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Expect(Enum):
@@ -19,11 +20,21 @@ class Expect(Enum):
     COOKIES = auto()
     AFTER_COLON = auto()
     AFTER_FLAG = auto()
+    ROWS = auto()
+    ROW = auto()
 
 
 class Meaning(NamedTuple):
     kind: str
     expect: Expect
+    columns: tuple[tuple[int, "Meaning"], ...] = ()  # of a table, by index
+
+    def doubted(self) -> "Meaning":
+        """For a place where the name may well not be naming this value, so that a plain word is no secret."""
+        return Meaning(self.kind, Expect.OPAQUE) if self.expect is Expect.ANYTHING else self
+
+
+Lookup = Callable[[str], Meaning | None]
 
 
 def _set(text: str) -> frozenset[str]:
@@ -38,23 +49,26 @@ _API_KEY = Meaning("api_key", Expect.ANYTHING)
 _TOKEN = Meaning("token", Expect.ANYTHING)
 _MAYBE = Meaning("credential", Expect.OPAQUE)
 
+FOREIGN = ("contraseña", "пароль", "Пароль", "密码", "密碼", "パスワード", "비밀번호")
+"""Words for a password that are not ASCII."""
 _BY_ENDING = {
+    **dict.fromkeys(_set("password passwd passphrase passcode passwort kennwort contrasena senha depasse"), PASSWORD),
     **dict.fromkeys(
-        _set("password passwd passphrase passcode passwort kennwort contrasena senha motdepasse"), PASSWORD
+        _set("requirepass masterauth storepass keypass sshpass bindpw rootpw recoverycode backupcode"), PASSWORD
     ),
-    **dict.fromkeys(_set("requirepass masterauth storepass keypass sshpass bindpw rootpw"), PASSWORD),
     **dict.fromkeys(_set("secret secretstring mnemonic seedphrase recoveryphrase totpseed otpseed"), SECRET),
     **dict.fromkeys(_set("apikey secretkey accesskey authkey appkey"), _API_KEY),
     **dict.fromkeys(_set("privatekey privkey clientkeydata"), PRIVATE_KEY),
     **dict.fromkeys(_set("accesstoken refreshtoken authtoken apitoken"), _TOKEN),
-    **dict.fromkeys(_set("credential recoverycode backupcode"), _MAYBE),
+    "credential": _MAYBE,
     **dict.fromkeys(_set("phpsessid jsessionid connectsid"), COOKIE),
     **dict.fromkeys(_set("cvv cvc securitycode"), Meaning("card_code", Expect.DIGITS)),
     **dict.fromkeys(_set("cardnumber cardno cardnum ccnumber ccnum"), Meaning("payment_card", Expect.CARD)),
 }
 _BY_LAST_WORD = {
     **dict.fromkeys(_set("pass pwd pw psw pswd"), Meaning("password", Expect.OPAQUE)),
-    **dict.fromkeys(_set("auth creds bearer jwt psk pat"), _MAYBE),
+    **dict.fromkeys(_set("auth creds bearer jwt psk"), _MAYBE),
+    "pat": Meaning("token", Expect.RANDOM),
     **dict.fromkeys(_set("pin otp totp"), Meaning("pin", Expect.DIGITS)),
     **dict.fromkeys(_set("card pan"), Meaning("payment_card", Expect.CARD)),
     "cookie": Meaning("cookie", Expect.COOKIES),
@@ -63,7 +77,8 @@ KINDS = {found.kind for found in (*_BY_ENDING.values(), *_BY_LAST_WORD.values())
 # Words that may trail a name without changing what it is: API_KEY_PROD, password_confirmation.
 _QUALIFIERS = _set(
     "value val string str text plain plaintext raw b64 base64 hex base data pem header confirm confirmation again "
-    "old new current previous prod production staging dev test live primary secondary backup v"
+    "old new current previous prod production staging dev test live primary secondary backup v admin root replica "
+    "readonly ro rw main local sandbox uat qa"
 )
 _SECRET_KEYS = _set(
     "api secret private access auth signing sign encryption encrypt decryption crypto master license licence account "
@@ -97,13 +112,14 @@ _IDENTIFIERS = _set(
 _DESCRIPTIONS = _set(
     "name names user username login email type kind url uri endpoint host hostname server domain path file region "
     "scope scopes description title label format pattern enum example examples provider method algorithm alg issuer "
-    "audience at expires expiry expiration created updated status source env database db port model tenant project "
+    "audience at expires expiry expiration created updated status source env port model tenant project "
     "namespace required properties items schema note notes comment hint owner role mode realm cert certificate"
 )
 _GENERIC = _set("value values val data text content number no num nr plaintext raw current previous old new")
 
 _WORD = re.compile(r"[A-Z]+[0-9]*(?![a-z])|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 _STEMS = (
+    f"{'|'.join(FOREIGN)}|"
     "pass(?:w(?:or)?d|phrase|code|wort)?|kennwort|contrasena|senha|passe|pwd?|psw|pswd|secret|key|token|auth|"
     "authorization|cred(?:ential)?|cookie|mnemonic|phrase|otp[_-]?seed|(?:recovery|backup|security)[ _-]?code|bearer|"
     r"jwt|psk|pat|pin|otp|cv[vc]|card(?:[ _-]?(?:number|num|no))?|cc[_-]?num(?:ber)?|pan|sess(?:ion)?id|connect\.sid"
@@ -112,6 +128,7 @@ ENDING = rf"(?i:(?:{_STEMS})s?(?:[_.-]?(?:{'|'.join(sorted(_QUALIFIERS))}))?(?:[
 """How every name with a `meaning` ends."""
 _ENDING = re.compile(ENDING + r"\Z", re.ASCII)
 _LABEL_BACKWARDS = re.compile(rb"""[\s"'\\:=#\[]{0,12}+([\w.-]{1,48})""")
+_HEADING = re.compile(r"[\w .#()/-]{0,40}")
 LONGEST = 96
 
 
@@ -126,6 +143,8 @@ def meaning(name: str) -> Meaning | None:
 
 @lru_cache(maxsize=4096)
 def _meaning(name: str) -> Meaning | None:
+    if name.endswith(FOREIGN):
+        return PASSWORD
     parts = [stem for word in words(name) if (stem := word if word in ("b64", "base64", "s3") else _stem(word))]
     if "".join(parts).endswith("clientkeydata"):
         return PRIVATE_KEY
@@ -137,9 +156,7 @@ def _meaning(name: str) -> Meaning | None:
     if plural:
         parts[-1] = parts[-1][:-1]
     found = _singular_meaning(parts, name)
-    if found and plural and found.expect is Expect.ANYTHING and found is not PASSWORD:
-        return Meaning(found.kind, Expect.OPAQUE)
-    return found
+    return found.doubted() if found and plural and found is not PASSWORD else found
 
 
 def _stem(word: str) -> str:
@@ -173,10 +190,19 @@ def _singular_meaning(parts: list[str], name: str) -> Meaning | None:
     return _BY_LAST_WORD.get(last) or (PASSWORD if joined in ("dbpass", "dbpwd", "userpass") else None)
 
 
-def inherited(outer: Meaning | None, name: str) -> Meaning | None:
+def columns(labels: Sequence[Any], lookup: Lookup) -> tuple[tuple[int, Meaning], ...]:
+    """The secret columns of a table, if these can be its header."""
+    if len(labels) < 2 or not all(type(label) is str and _HEADING.fullmatch(label) for label in labels):
+        return ()
+    return tuple((index, found.doubted()) for index, label in enumerate(labels) if (found := lookup(label)))
+
+
+def inherited(outer: Meaning, name: str) -> Meaning | None:
     """The meaning of a member of an object that is itself stored under a name with the meaning `outer`."""
     if outer.expect is Expect.EVERYTHING:
         return outer
+    if outer.columns:
+        return None
     if name.lower() in _GENERIC:
         return COOKIE if outer.expect is Expect.COOKIES else outer
     parts = words(name)

@@ -2,18 +2,27 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 from gateway.model.errors import InvalidValue
-from gateway.redaction import custom, names, paths, siblings
+from gateway.redaction import custom, embedded, names, paths, siblings
 from gateway.redaction.engine import MIB, Work, any_of, compiled
 from gateway.redaction.scanner import Scanner
 from gateway.redaction.screen import Screen
 from gateway.redaction.settings import RedactionSettings
-from gateway.redaction.walk import Finding, Place, Walk
+from gateway.redaction.walk import Place, Walk
 
 _FINDINGS_IN_A_REFUSAL = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where a secret was and what kind it was. Neither field holds the secret."""
+
+    path: str
+    kind: str
 
 
 class Redactor:
@@ -26,6 +35,8 @@ class Redactor:
         self._own_names = [(custom.name_ending(rule), custom.meaning(rule)) for rule in settings.rules if rule.keys]
         patterns = [compiled(any_of([*scanner.hints, siblings.HINT]))]
         patterns += [compiled(detector.hint, True) for detector in scanner.custom]
+        if scanner.custom:  # escapes may hide a team's pattern, so all embedded JSON is read
+            patterns.append(compiled(embedded.HINT))
         self._screen = Screen(patterns, siblings.TELLING_KEYS, self._key_matters)
         self.version = _version(settings)
         """A digest of the rules and settings: while it stays the same, so does the result for any value."""
@@ -40,14 +51,15 @@ class Redactor:
         if not suspects.ids and not any(isinstance(step, str) and self._meaning(step) for step in path):
             return value, []
         work = Work(self._settings.work_limit * max(1, suspects.size / MIB))
-        walk = Walk(self._scanner, self._meaning, suspects, work)
+        walk = Walk(self._scanner, self._screen, self._meaning, suspects, work)
         place = Place((), "", None, self._exemptions)
         for step in path:
             place = walk.enter(place, step, walk.clean_key(step, place)[0] if isinstance(step, str) else step)
         result = walk.visit(value, place)
-        if walk.findings and self._settings.on_secret == "refuse":
-            raise _refusal(walk.findings)
-        return result, walk.findings
+        findings = [Finding(paths.path_text(steps), kind) for steps, kind in walk.findings]
+        if findings and self._settings.on_secret == "refuse":
+            raise _refusal(findings)
+        return result, findings
 
     def _key_matters(self, key: str) -> bool:
         """Common keys such as `input_tokens` end like a secret's name, and would send the walk through every object."""

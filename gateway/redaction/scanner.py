@@ -5,19 +5,28 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
 from gateway.model.actions import PLACEHOLDER_PREFIX
-from gateway.redaction import assignments, custom, encodings, names, personal, private_keys, tokens
+from gateway.redaction import (
+    assignments,
+    custom,
+    documents,
+    encodings,
+    names,
+    personal,
+    private_keys,
+    sentences,
+    tokens,
+)
 from gateway.redaction.engine import Detector, Span, Subject, Work, any_of, compiled, compiled_set
 from gateway.redaction.settings import RedactionSettings
 from gateway.redaction.shapes import SHAPES
 from gateway.redaction.token_formats import TOKEN_FORMATS
 
 MAX_LAYERS = 4
-"""How many encodings deep a secret is still found. JSON inside strings is read in place and does not count."""
+"""How many encodings deep a secret is still found. JSON inside strings does not count."""
 
 _PREFIX = PLACEHOLDER_PREFIX.encode()
 _OTHER_KINDS = {"aws_secret_key", "email", "iban", "national_id", "secret"}
 _ENDS_KEY = re.compile(rb'[^"\\]{0,256}+\\*+"\s*+:')
-_JSON_LITERAL = re.compile(rb'"((?:[^"\\]++|\\.)*+)"|-?[0-9][0-9.eE+-]*+')
 _HAS_SUBSTANCE = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
@@ -31,7 +40,9 @@ class Scanner:
             *private_keys.DETECTORS,
             *(shape.detector() for shape in (*SHAPES, *optional)),
             personal.CARD_DETECTOR,
-            *assignments.DETECTORS,
+            assignments.DETECTOR,
+            sentences.DETECTOR,
+            *documents.DETECTORS,
             *encodings.DETECTORS,
         )
         self.hints = tuple(detector.hint for detector in self._built_in)
@@ -89,18 +100,6 @@ class Scanner:
             kinds.append(span.kind)
             position = end
         return b"".join([*pieces, text[position:]]), kinds
-
-    def whole_literals(self, document: bytes, spans: list[Span]) -> list[Span]:
-        """The insides of the strings of a JSON document that the spans touch, and its numbers that they cover."""
-        spans = _merged(self._beside_placeholders(document, spans))
-        ends = [span.end for span in spans]
-        result = []
-        for literal in _JSON_LITERAL.finditer(document):
-            start, end = literal.span(1 if literal[1] is not None else 0)
-            index = bisect_right(ends, start)
-            if index < len(spans) and spans[index].start < end:
-                result.append(Span(start, end, spans[index].kind, quote=b'"' if literal[1] is None else b""))
-        return result
 
     def _beside_placeholders(self, text: bytes, spans: list[Span]) -> list[Span]:
         """Placeholders stay as they are, unless a token is hiding in one. What stands next to one is not excused."""

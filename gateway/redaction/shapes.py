@@ -60,12 +60,16 @@ class Shape:
 
 _Q = r"""\\*["']"""
 _CHAR = r"""[^\s"'`\\]"""
-_START = r"(?:\b|\\[nrt])"
+_START = r"(?:\b|\\[nrt]|\[[0-9;]*m)"
 _ARGUMENT = rf"""(?:'([^'"\n]+)'|\\*"([^"\\\n,:}}\]\s][^"\\\n]*)\\*"|({_CHAR}*[^\s"'`\\.,;)]))"""
 _OPTIONS = r"""(?:[^\n|;&]|\\\n){0,200}?"""
 _LITERAL = rf"""{_Q}([^"'\\\n]+){_Q}"""
 _ANY_ARGUMENT = rf"""(?:{_Q}[^"'\\\n]*{_Q}|[\w.]+)"""
 _PARAMETER = r"[\w%+/=.~:-]*[\w%+/=~-]"
+_NAMED_AFTER = (
+    r" (?:as|is) (?:the|my|your|our) (?:new |temporary |admin )?"
+    r"(?i:password|passphrase|(?:api|access|secret) (?:key|token)|token)\b"
+)
 
 
 def _command(hint: str, flag: str, example: str) -> Shape:
@@ -89,7 +93,8 @@ SHAPES = (
           "jdbc:oracle:thin:app/«<a14>»@db:1521/claims"),
     Shape("password", r":[56]432:", rf":[56]432:[\w*-]+:[\w*.-]+:({_CHAR}+)", "db:5432:claims:app:«<a14>»"),
     # Signed URLs and webhooks
-    Shape("url_signature", r"(?i:sig|signature|hmac)=", rf"(?i:[?&;](?:[\w-]*[_-])?(?:sig|signature|hmac))=({_PARAMETER})",
+    Shape("url_signature", r"(?i:sig|signature|hmac)=",
+          rf"(?i:[?&;](?:[\w-]*[_-])?(?:sig|signature|hmac))=({_PARAMETER})",
           "https://files.example.com/a.pdf?X-Amz-Expires=60&X-Amz-Signature=«<h64>»", values.is_opaque),
     Shape("token", r"[?&;](?:key|code|sid|ticket|appid)=", rf"[?&;](?:key|code|sid|ticket|appid)=({_PARAMETER})",
           "https://app.example.com/callback?code=«<a32>»&state=1",
@@ -101,8 +106,8 @@ SHAPES = (
     _token("teams_webhook", "/IncomingWebhook/", r"/IncomingWebhook/([\w/-]{30,})",
            "https://a.webhook.office.com/webhookb2/<uuid>@<uuid>/IncomingWebhook/«<h32>/<uuid>»"),
     _token("webhook", r"hooks\.zapier\.com/|\.make\.com/|/with/key/|/bot/v2/hook/|pagerduty\.com/integration/",
-           r"(?:hooks\.zapier\.com/hooks/catch/|hook\.\w+\.make\.com/|/with/key/|/bot/v2/hook/|pagerduty\.com/integration/)"
-           r"([\w-]+(?:/\w+)?)", "https://hooks.zapier.com/hooks/catch/«<d7>/<l7>»/"),
+           r"(?:hooks\.zapier\.com/hooks/catch/|hook\.\w+\.make\.com/|/with/key/|/bot/v2/hook/"
+           r"|pagerduty\.com/integration/)([\w-]+(?:/\w+)?)", "https://hooks.zapier.com/hooks/catch/«<d7>/<l7>»/"),
     _token("rpc_key", r"infura\.io/|alchemy\.com/v2/", r"(?:infura\.io/(?:ws/)?v3|alchemy\.com/v2)/([\w-]{20,})",
            "https://mainnet.infura.io/v3/«<h32>»"),
     # Header values met without their name
@@ -112,7 +117,8 @@ SHAPES = (
           "sent Basic «YXBwOnNvbWV0aGluZw==»", _is_basic),
     # Commands and code
     Shape("password", " (?:-u|-U|--user|--proxy-user|--auth|-a)[ =]?[^\\s:]+:",
-          rf"""(?:curl|http|wget|\\\n){_OPTIONS} (?:-u|-U|--user|--proxy-user|--auth|-a)[ =]?(?:{_Q})?[^\s:"']+:({_CHAR}+)""",
+          rf"""(?:curl|http|wget|\\\n){_OPTIONS} (?:-u|-U|--user|--proxy-user|--auth|-a)[ =]?"""
+          rf"""(?:{_Q})?[^\s:"']+:({_CHAR}+)""",
           "curl -s -u admin:«<a14>» https://api.example.com", _is_url_password),
     _command("(?:mysql|mariadb)[a-z]* ?", "-p", "mysql -h db -u root -p«<a14>» claims"),
     _command(r"(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore)? -)", "-p ?",
@@ -126,7 +132,8 @@ SHAPES = (
           "echo '«<a14>»' | docker login -u ci --password-stdin"),
     Shape("password", "ConvertTo-SecureString ", rf"ConvertTo-SecureString (?:-String )?{_LITERAL}",
           "ConvertTo-SecureString '«<a14>»' -AsPlainText"),
-    Shape("password", "(?i:identified) (?i:by|with)|PASSWORD '", rf"(?:(?i:identified (?:with \w+ )?by)|PASSWORD) {_LITERAL}",
+    Shape("password", "(?i:identified) (?i:by|with)|PASSWORD '",
+          rf"(?:(?i:identified (?:with \w+ )?by)|PASSWORD) {_LITERAL}",
           "CREATE USER app IDENTIFIED BY '«<a14>»';"),
     Shape("password", r"auth ?= ?\(|(?:Auth|Credentials?|login|authenticate)\(",
           rf"(?:auth ?= ?|Auth|Credentials?|login|authenticate)\({_ANY_ARGUMENT}, *{_LITERAL}",
@@ -134,24 +141,44 @@ SHAPES = (
     Shape("password", r"getConnection\(", rf"getConnection\({_ANY_ARGUMENT}, *{_ANY_ARGUMENT}, *{_LITERAL}",
           'DriverManager.getConnection(url, "app", "«<a14>»")'),
     Shape("password", r"(?i:login|log in|sign in|credentials|creds)(?::| with| as| are| is)",
-          rf"(?i:login|log in|sign in|credentials|creds)(?::| with| as| are| is):? [\w.@+-]+(?: / |[/:])({_CHAR}*[^\s\"'`\\.,;)])",
+          rf"(?i:login|log in|sign in|credentials|creds)(?::| with| as| are| is):? [\w.@+-]+(?: / |[/:])"
+          rf"({_CHAR}*[^\s\"'`\\.,;)])",
           "log in with admin / «<a10>7!», please", lambda value: values.is_opaque(value) and b"/" not in value),
-    Shape("private_key", "Private-Lines: ", r"Private-Lines: [0-9]+(?:\s|\\+[rn])+((?:[A-Za-z0-9+/=]{16,}(?:\s|\\+[rn])+)*[A-Za-z0-9+/=]{16,})",
+    Shape("password", "htpasswd -", rf"htpasswd -[A-Za-z]*b[A-Za-z]* (?:-\w+ )*\S+ \S+ {_ARGUMENT}",
+          "htpasswd -b users ann «<a14>»"),
+    Shape("password", r"login \S+\s+password ", rf"machine \S+\s+login \S+\s+password ({_CHAR}+)",
+          "machine example.com login ci password «<l8>»"),
+    Shape("credential", r"vault login |secret set ",
+          rf"(?:vault login |secret set{_OPTIONS} (?:--body|-b|--value)[ =]){_ARGUMENT}",
+          "gh secret set DEPLOY --body «<a32>»", lambda value: values.is_opaque(value) and b"=" not in value[:-2]),
+    Shape("cookie", r""" -b ["'\\]*[\w.-]+=""", rf"""curl{_OPTIONS} -b (?:{_Q})?[\w.-]+=([^\s"'\\;]+)""",
+          "curl -b sid=«<a32>» https://example.com", values.is_opaque),
+    # Prose that names the secret afterwards
+    Shape("credential", _NAMED_AFTER, rf"""({_CHAR}+)(?:{_Q}|`)?{_NAMED_AFTER}""",
+          "use «<a10>7» as the password", lambda value: values.is_opaque(value) and not value.endswith((b")", b"*"))),
+    # Key files
+    Shape("private_key", "Private-Lines: ",
+          r"Private-Lines: [0-9]+(?:\s|\\+[rn])+"
+          r"((?:[A-Za-z0-9+/=]{16,}(?:\s|\\+[rn])+)*[A-Za-z0-9+/=]{16,})",
           "Private-Lines: 2\n«<b64>\n<b24>»\nPrivate-MAC: 00", certain=True),
     # Tokens whose mark is not at their start
     _token("telegram_token", "[0-9]:AA", r"([0-9]{6,12}:AA[\w-]{30,})", "«<d10>:AA<w33>»"),
-    _token("discord_token", r"\.[GXYZCD][\w-]{5}\.[\w-]{4}", rf"{_START}([MNO][\w-]{{22,27}}\.[\w-]{{6}}\.[\w-]{{27,40}})",
+    _token("discord_token", r"\.[GXYZCD][\w-]{5}\.[\w-]{4}",
+           rf"{_START}([MNO][\w-]{{22,27}}\.[\w-]{{6}}\.[\w-]{{27,40}})",
            "«MT<a24>.G<a5>.<w38>»"),
     _token("mailchimp_key", "[0-9a-f]-us[0-9]", rf"{_START}([0-9a-f]{{32}}-us[0-9]{{1,2}})\b", "«<h32>-us14»"),
     _token("terraform_token", r"\.atlasv1\.", r"([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{50,})", "«<a14>.atlasv1.<a67>»"),
     _token("azure_client_secret", "[0-9]Q~", r"([\w~.-]{3}[0-9]Q~[\w~.-]{30,33}[\w~-])", "«<a3>8Q~<w34>»"),
     _token("azure_key", "JQQJ99", r"([A-Za-z0-9]{52}JQQJ99[A-Za-z0-9]{26,30})", "«<a52>JQQJ99<a26>»"),
-    _token("azure_key", r"(?:\+ASt|ACDb)[A-Za-z0-9+/]{6}==", r"(?:^|[^A-Za-z0-9+/]|\\n)([A-Za-z0-9+/]{76}(?:\+ASt|ACDb)[A-Za-z0-9+/]{6}==)",
+    _token("azure_key", r"(?:\+ASt|ACDb)[A-Za-z0-9+/]{6}==",
+           r"([A-Za-z0-9+/]{76}(?:\+ASt|ACDb)[A-Za-z0-9+/]{6}==)",
            "«<b76>+ASt<b6>==»"),
-    _token("airtable_token", r"pat[A-Za-z0-9]+\.[0-9a-f]{4}", r"(pat[A-Za-z0-9]{14}\.[0-9a-f]{64})", "«pat<a14>.<h64>»"),
+    _token("airtable_token", r"pat[A-Za-z0-9]+\.[0-9a-f]{4}", r"(pat[A-Za-z0-9]{14}\.[0-9a-f]{64})",
+           "«pat<a14>.<h64>»"),
     _token("salesforce_token", "!A[QR]", r"(00D[A-Za-z0-9]{12,15}!A[\w.]{40,}\w)", "«00D<a12>!AQ<a94>»"),
     _token("newrelic_key", "NRAL", r"([0-9a-zA-Z]{36}NRAL)\b", "«<h32>FFFFNRAL»"),
-    _token("stripe_client_secret", "_secret_[A-Za-z]*[A-Z0-9]", r"\b(?:pi|seti|cs)_\w+_secret_([A-Za-z0-9]{20,})",
+    _token("stripe_client_secret", "_secret_[A-Za-z]*[A-Z0-9]",
+           rf"{_START}(?:pi|seti|cs)_\w+_secret_([A-Za-z0-9]{{20,}})",
            "pi_<a24>_secret_«<a25>»"),
 )
 # fmt: on

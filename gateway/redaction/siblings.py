@@ -1,30 +1,36 @@
 """Values that a neighbour names: header pairs, argument lists, `{name, value}` objects, JWKs, Kubernetes Secrets."""
 
-from collections.abc import Callable
+import json
 from typing import Any
 
 from gateway.redaction import names
-from gateway.redaction.names import Expect, Meaning
+from gateway.redaction.names import Expect, Lookup, Meaning
 from gateway.redaction.private_keys import JWK_MEMBERS
-
-Lookup = Callable[[str], Meaning | None]
 
 _VALUE_KEYS = ("value", "Value", "val", "ParameterValue")
 _TYPED_KEYS = ("text", "input", "keys")  # what a browser agent types into the field that its selector names
 _FIELD_KEYS = ("selector", "element", "field", "label")
 _NAME_KEYS = ("name", "Name", "key", "Key", "header", "variable", "ParameterKey", "type", "id", *_FIELD_KEYS)
+_HEADER_KEYS = ("columns", "headers", "header", "fields")
+_ROWS_KEYS = ("rows", "data", "values", "results", "records")
 _PASSWORD_FLAGS = {
     **dict.fromkeys(("sshpass", "docker", "podman", "az", "mongosh", "mongo"), "-p"),
     **dict.fromkeys(("redis-cli",), "-a"),
     **dict.fromkeys(("sqlcmd",), "-P"),
 }
+_LOGIN_ONLY = ("docker", "podman", "az")  # elsewhere their -p is a port or a parameter
 _USER_AND_PASSWORD = Meaning("password", Expect.AFTER_COLON)
 _GLUED_PASSWORD = Meaning("password", Expect.AFTER_FLAG)
 
-_MAY_BE_NAMED = frozenset({*_VALUE_KEYS, *_TYPED_KEYS, "kty", "apiVersion", "pass"})
+_MAY_BE_NAMED = frozenset({*_VALUE_KEYS, *_TYPED_KEYS, "kty", "apiVersion", "pass", *_HEADER_KEYS})
 
 TELLING_KEYS = frozenset({"kty", "apiVersion", "httpOnly", "secure", "sensitive"})
-HINT = rf"""{names.ENDING}(?: field| input)?["'\]: ]*$|^-[upaP]|^--user$|PRIVATE KEY|^SecureString$"""
+_ESCAPED_NAMES = "|".join(json.dumps(word)[1:-1].replace("\\", r"\\+") for word in names.FOREIGN)
+_START, _END = '(?:^|")', r'(?:$|\\*")'  # of a string, which may be one of embedded JSON
+HINT = (
+    rf"""{names.ENDING}(?: field| input)?["'\]: ]*{_END}|{_START}(?:-[upaP]|--user{_END}|SecureString)|PRIVATE KEY"""
+    rf"""|"(?:{"|".join(sorted(TELLING_KEYS))})\\*"|(?i:{_ESCAPED_NAMES})"""
+)
 """Whatever this module says something about has one of `TELLING_KEYS`, or a key or string in which `HINT` occurs."""
 
 
@@ -37,6 +43,9 @@ def in_object(members: dict[str, Any], lookup: Lookup) -> dict[str, Meaning]:
         return dict.fromkeys(("data", "stringData"), Meaning("credential", Expect.EVERYTHING))
     if "pass" in members and ("user" in members or "username" in members):
         return {"pass": names.PASSWORD}
+    for key in _HEADER_KEYS:
+        if type(members.get(key)) is list and (columns := names.columns(members[key], lookup)):
+            return dict.fromkeys(_ROWS_KEYS, Meaning("", Expect.ROWS, columns))
     for key in _NAME_KEYS:
         name = members.get(key)
         if type(name) is str and (meaning := lookup(_field_name(name))):
@@ -53,37 +62,49 @@ def _field_name(label: str) -> str:
     return label[-names.LONGEST :].rstrip("\"']: ").removesuffix(" field").removesuffix(" input")
 
 
-def in_list(items: list[Any], suspect_ids: set[int], lookup: Lookup) -> dict[int, Meaning]:
+def of_item(outer: Meaning | None, index: int) -> Meaning | None:
+    """The meaning of an item of a list that has the meaning `outer`."""
+    if outer is None or not outer.columns:
+        return outer
+    return outer._replace(expect=Expect.ROW) if outer.expect is Expect.ROWS else dict(outer.columns).get(index)
+
+
+def in_list(items: list[Any], suspects: list[int], lookup: Lookup) -> dict[int, Meaning]:
+    """`suspects` are the indexes of the items that the screen points at."""
+    if suspects[:1] == [0] and type(items[0]) is list:
+        columns = names.columns(items[0], lookup)
+        if columns and (len(items[0]) > 2 or columns[0][0] == 1):  # else they are pairs of a name and a value
+            return dict.fromkeys(range(1, len(items)), Meaning("", Expect.ROW, columns))
     found: dict[int, Meaning] = {}
-    program = items[0].rpartition("/")[2] if items and type(items[0]) is str else ""
-    key_lines_end = 0
-    for index, item in enumerate(items):
-        if type(item) is not str:
+    program = items[0].rpartition("/")[2] if suspects and type(items[0]) is str else ""
+    for index in suspects:
+        item = items[index]
+        if type(item) is not str or len(item) > names.LONGEST:
             continue
-        if index == key_lines_end > 0 and not item.startswith("-----") and " " not in item.strip():
-            found[index] = names.PRIVATE_KEY
-            key_lines_end += 1
-        elif id(item) not in suspect_ids or len(item) > names.LONGEST:
-            continue
-        elif item.startswith("-----BEGIN") and "PRIVATE KEY" in item:
-            key_lines_end = index + 1
-        elif program.startswith(("mysql", "mariadb")) and item.startswith("-p"):
+        if program.startswith(("mysql", "mariadb")) and item.startswith("-p"):
             found[index] = _GLUED_PASSWORD
+        elif index + 1 == len(items):
+            break
+        elif item.startswith("-----BEGIN") and "PRIVATE KEY" in item:
+            while (index := index + 1) < len(items) and _is_key_line(items[index]):
+                found[index] = names.PRIVATE_KEY
         elif program == "curl" and item in ("-u", "--user"):
             found[index + 1] = _USER_AND_PASSWORD
-        elif item == _PASSWORD_FLAGS.get(program) and (
-            program not in ("docker", "podman", "az") or "login" in items[:4]
-        ):
+        elif item == _PASSWORD_FLAGS.get(program) and (program not in _LOGIN_ONLY or "login" in items[:4]):
             found[index + 1] = names.PASSWORD
-        elif index + 1 < len(items) and (meaning := _named_by(item, items[index + 1], len(items), lookup)):
+        elif meaning := _named_by(item, items[index + 1], len(items), lookup):
             found[index + 1] = meaning
     return found
+
+
+def _is_key_line(item: Any) -> bool:
+    return type(item) is str and not item.startswith("-----") and " " not in item.strip()
 
 
 def _named_by(name: str, following: Any, length: int, lookup: Lookup) -> Meaning | None:
     meaning = None if "=" in name or " " in name or type(following) is not str else lookup(name)
     if meaning is None or following.startswith("--"):
         return None
-    if meaning.expect is not Expect.ANYTHING or name.startswith("--") or (length == 2 and "-" in name):
+    if name.startswith("--") or (length == 2 and "-" in name):
         return meaning
-    return Meaning(meaning.kind, Expect.OPAQUE)  # it may be a list of field names: ["password", "email"]
+    return meaning.doubted()  # it may be a list of field names: ["password", "email"]

@@ -6,20 +6,28 @@ from collections.abc import Iterator
 from gateway.redaction.engine import Span
 from gateway.redaction.names import Expect, Meaning
 
-_CREDENTIAL = rb"(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?)"
 _STAND_IN = re.compile(
     rb"""
-      \$\{[^}]*+\}++ | \$\(.* | \$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++) | %[A-Z_]++% | %(?:\(\w++\))?[sr]
-    | [$\#]?\{\{.*\}\} | \#?\{[A-Za-z_.\[\]'"()!]*+[0-9]?\} | <[A-Za-z][\w .:/'-]*+> | <%.*%> | \[[A-Za-z _-]++\]
-    | __[A-Z_]++__ | [\w-]{0,16}?(?:\*{3,}+|\.{3}|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4} | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+
+    # Templates
+      \$\{[^}]*+\}++ | \$\(.* | \$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++) | %[A-Z_]++% | __[A-Z_]++__
+    | [$\#]?\{\{.*\}\} | <[A-Za-z][\w .:/'-]*+> | <%.*%> | \[[A-Za-z _-]++\]
+    | (?:(?:%(?:\(\w++\))?[sr] | \#?\{[A-Za-z_.\[\]'"()!]*+[0-9]?\]?\}) (?:[:/@ ]|\\n)?)++
+    # Masks and prompts
+    | [\w-]{0,16}?(?:\*{3,}+|\.{3}|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4}
+    | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+ | [\w/]++EXAMPLE(?:KEY)? | Passwor[dt]:?
+    | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++ | [a-z_ -]*[_ -](?:here|placeholder))
+    # References
     | (?:arn:aws|op://|vault:|env:|ref\+|secretref:|ssm:|sm://|file:|keyring:|@Microsoft\.KeyVault|ENC\[|!Ref\b).*
     | projects/[\w-]++/(?:secrets|locations)/.* | https://[\w-]++\.vault\.azure\.net/.*
-    | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).* | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
+    | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).*
+    | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
+    | (?:[A-Z][A-Z0-9]*+_)++(?:PASS(?:WORD|WD|PHRASE)?|PWD|SECRET|TOKEN|KEY|CREDENTIALS?)
+    | (?:~|\.\.?)?(?:/\.?[a-z_][a-z0-9_.-]*+){2,}+ | [~.]/[\w./-]++
+    # What is public: this gateway's ids, publishable and public keys, certificates
+    | (?:ck|ev|ap)_[0-9a-f]{24}
     | (?:pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|ssh-(?:rsa|ed25519)\ |ecdsa-sha2-)[^\n]*
     | -----BEGIN\ (?:CERTIFICATE|(?:RSA\ )?PUBLIC\ KEY).*
-    | (?:[A-Z][A-Z0-9]*+_)++(?=[A-Z])(?i:%s) | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++)
-    | (?i:[a-z_ -]*[_ -](?:here|placeholder)) | (?:~|\.\.?)?(?:/\.?[a-z_][a-z0-9_.-]*+){2,}+ | [~.]/[\w./-]++
-    """.replace(b"%s)", _CREDENTIAL + b")"),
+    """,
     re.VERBOSE | re.DOTALL,
 )
 _NOT_SECRETS = frozenset(
@@ -33,9 +41,16 @@ _FUNCTION_WORDS = frozenset(
     b"the a an to of for is are be must should your you not or and in with at least used this that it will enter "
     b"password passwords key token secret required invalid please from if see by use no was has set".split()
 )
+_ABOUT_A_PASSWORD = re.compile(rb"(?i)\b(?:passwords?|must|should|required|enter|please|invalid|characters|your?)\b")
 _WORDY = re.compile(
-    rb"[_./:@ -]*+(?:(?:(?:[A-Z]?[a-z]{2,14}+){1,6}+|[A-Z]{1,14}+|[a-z])[0-9]{0,2}+(?:[_./:@ -]++|\Z)|[0-9]{1,4}+(?:[_./:@ -]++|\Z))++"
+    rb"[_./:@ -]*+(?:(?:(?:(?:[A-Z]?[a-z]{2,14}+){1,6}+|[A-Z]{1,14}+|[a-z])[0-9]{0,2}+|[0-9]{1,4}+)(?:[_./:@ -]++|\Z))++"
 )
+_SYLLABLES = re.compile(rb"[A-Z]?[a-z]++|[A-Z]+(?![a-z])")
+_VOWEL = re.compile(rb"(?i)[aeiouy]")
+_CONSONANTS = re.compile(rb"[b-df-hj-np-tv-xz]{6}")
+_NAMES_A_SECRET = re.compile(rb"(?i)pass|pwd|secret|token|key|cred|auth")
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
+PHRASE = re.compile(rb"""[a-z]{2,12}+(?: [a-z]{2,12}+){2,23}+(?=[.,]?(?:[\r\n"'\\]|\Z))""")
 _NOT_OPAQUE = re.compile(
     rb"https?://.*|0x[0-9a-fA-F]{40}|\d{4}-\d\d-\d\d.*|[\w.+-]++@[a-z0-9-]++(?:\.[a-z]{2,}+)++|[\d.,:-]{1,15}"
 )
@@ -44,7 +59,8 @@ _SEPARATORS = re.compile(rb"[_./:@ -]")
 _DIGIT, _UPPER, _LOWER = re.compile(rb"[0-9]"), re.compile(rb"[A-Z]"), re.compile(rb"[a-z]")
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~]")
 _SCHEME = re.compile(
-    rb"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws|oauth|dpop|splunk|sharedkey|[a-z]+-[a-z-]*(?:key|token))[ +]++"
+    rb"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws|oauth|dpop|splunk|sharedkey"
+    rb"|[a-z]{1,16}-[a-z-]{0,16}(?:key|token))[ +]++"
 )
 _SIGNED_PART = re.compile(rb"""(?i)(?:signature|response|oauth_token|token)=\\*["']?([\w+/%=.-]{8,}+)""")
 _COOKIE = re.compile(rb"""(?:^|[;,] *+)([^\s=;,]{1,80}+)=(?:\\*+")?([^\s;,"\\]++)""")
@@ -68,9 +84,22 @@ def is_wordy(value: bytes) -> bool:
 
 def is_dummy_body(body: bytes) -> bool:
     """What follows a token's prefix in documentation, or in an identifier that happens to share the prefix."""
-    if _DUMMY.fullmatch(body):
+    if _DUMMY.fullmatch(body) or body.endswith(b"EXAMPLE"):
         return True
     return _SEPARATORS.search(body) is not None and is_wordy(body) and not (_UPPER.search(body) and _LOWER.search(body))
+
+
+def names_a_secret(identifier: bytes) -> bool:
+    return _NAMES_A_SECRET.search(identifier) is not None
+
+
+def is_gibberish(value: bytes) -> bool:
+    """Letters that no identifier or word is made of."""
+    if len(value) < 8 or not value.isalpha() or names_a_secret(value):
+        return False
+    parts = _SYLLABLES.findall(value[:_SAMPLE])
+    odd = sum(len(part) == 1 or not _VOWEL.search(part) for part in parts)
+    return odd >= 2 or (len(parts) >= 4 and len(parts) * 3 >= len(value)) or _CONSONANTS.search(value) is not None
 
 
 def is_noise(value: bytes) -> bool:
@@ -87,18 +116,30 @@ def is_opaque(value: bytes) -> bool:
     if is_wordy(value):  # hunter2 and Winter-Fox-42, but not db-prod-2
         if _SEPARATORS.search(value):
             return bool(_DIGIT.search(value) and _UPPER.search(value) and _LOWER.search(value) and b"/" not in value)
-        return bool(_DIGIT.search(value))
-    return bool(_DIGIT.search(value) or _SYMBOL.search(value) or (len(value) >= 12 and value.isascii()))
+        return bool(_DIGIT.search(value)) or is_gibberish(value)
+    return bool(
+        _DIGIT.search(value) or _SYMBOL.search(value) or is_gibberish(value) or (len(value) >= 12 and value.isascii())
+    )
 
 
 def is_random(value: bytes) -> bool:
-    return len(value) >= 20 and is_opaque(value) and not is_wordy(value) and not re.search(rb"[:.]", value)
+    """Enough under a name that only may be a secret's. A SHA-256 digest is not."""
+    if len(value) < 20 or b":" in value or b"." in value or _DIGEST.fullmatch(value):
+        return False
+    return is_opaque(value) and not is_wordy(value)
 
 
 def is_sentence(value: bytes) -> bool:
     parts = value[:_SAMPLE].lower().split()
     common = sum(part.strip(b".,:!?") in _FUNCTION_WORDS for part in parts)
     return len(parts) > 1 and common > 0 and common * 6 >= len(parts)
+
+
+def is_secret_number(digits: bytes, meaning: Meaning) -> bool:
+    """Under most names a number is a count or a setting, such as `tokens: 1500`."""
+    if meaning.expect is Expect.ANYTHING:
+        return len(digits) >= 4
+    return meaning.expect in (Expect.DIGITS, Expect.CARD) and any(secrets_in(digits, meaning))
 
 
 def passes_luhn(number: bytes) -> bool:
@@ -137,15 +178,25 @@ def _is_secret_cookie(name: bytes, value: bytes) -> bool:
     return (len(value) >= 4 and _SESSION_COOKIE.search(name) is not None) or (len(value) >= 12 and is_opaque(value))
 
 
+def _is_seed_phrase(value: bytes) -> bool:
+    return value.count(b" ") in (11, 23) and PHRASE.fullmatch(value) is not None
+
+
 def _fits(value: bytes, meaning: Meaning) -> bool:
     match meaning.expect:
+        case Expect.ANYTHING if meaning.kind == "password":
+            is_message = is_sentence(value) and (value[:1].isupper() or _ABOUT_A_PASSWORD.search(value[:_SAMPLE]))
+            return not (is_stand_in(value) or is_message)
         case Expect.ANYTHING:
-            is_name = meaning.kind != "password" and b"/" in value and is_wordy(value)
-            return not (is_name or is_stand_in(value) or is_sentence(value))
+            is_name = b"/" in value and is_wordy(value)
+            return not (is_name or is_stand_in(value) or (is_sentence(value) and not _is_seed_phrase(value)))
         case Expect.EVERYTHING:
             return bool(value)
         case Expect.OPAQUE:
-            return is_opaque(value)
+            is_word_piece = len(value) < 10 and meaning.kind != "password" and not _DIGIT.search(value)
+            return is_opaque(value) and not is_word_piece
+        case Expect.ROWS | Expect.ROW:
+            return False
         case Expect.DIGITS:
             return value.isdigit() and (3 if meaning.kind == "card_code" else 4) <= len(value) <= 8
         case Expect.CARD:

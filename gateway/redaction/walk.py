@@ -1,27 +1,16 @@
 """The close look: a walk over the suspect parts of one value."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gateway.redaction import names, paths, siblings, values
-from gateway.redaction.assignments import is_secret_number
+from gateway.model.actions import PLACEHOLDER_PREFIX
+from gateway.model.jsonvalue import MAX_DEPTH
+from gateway.redaction import embedded, names, paths, siblings, values
 from gateway.redaction.engine import Span, Work
-from gateway.redaction.names import Meaning
+from gateway.redaction.names import Expect, Lookup, Meaning
 from gateway.redaction.paths import Exempt, Step
 from gateway.redaction.scanner import Scanner
-from gateway.redaction.screen import Suspects
-
-_DATA = json.JSONDecoder(parse_int=len, parse_float=len)  # for checking syntax only
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Where a secret was and what kind it was. Neither field holds the secret."""
-
-    path: str
-    kind: str
+from gateway.redaction.screen import Screen, Suspects
 
 
 class Place(NamedTuple):
@@ -42,15 +31,17 @@ class Place(NamedTuple):
 class Walk:
     """One call's state. Containers are copied only when something in them changes."""
 
-    def __init__(self, scanner: Scanner, lookup: siblings.Lookup, suspects: Suspects, work: Work) -> None:
-        self.findings: list[Finding] = []
-        self._scanner, self._lookup, self._suspects, self._work = scanner, lookup, suspects, work
+    def __init__(self, scanner: Scanner, screen: Screen, lookup: Lookup, suspects: Suspects, work: Work) -> None:
+        self.findings: list[tuple[tuple[Step, ...], str]] = []
+        self._scanner, self._screen, self._lookup, self._suspects, self._work = scanner, screen, lookup, suspects, work
 
     def enter(self, place: Place, step: Step, shown: Step, meaning: Meaning | None = None) -> Place:
         """The place one step down. `shown` is the step without its secrets, and `meaning` what a neighbour says."""
         exemptions = paths.descend(place.exemptions, step) if place.exemptions else ()
         if isinstance(shown, int):
-            return Place((*place.steps, shown), place.field, meaning or place.meaning, exemptions)
+            return Place(
+                (*place.steps, shown), place.field, meaning or siblings.of_item(place.meaning, shown), exemptions
+            )
         meaning = meaning or self._lookup(shown) or (place.meaning and names.inherited(place.meaning, shown))
         field = place.field if names.is_generic(shown) else shown
         return Place((*place.steps, shown), field, meaning, exemptions)
@@ -67,18 +58,36 @@ class Walk:
         if kind is list:
             return self._visit_list(value, place)
         if kind is str:
-            value, kinds = self._clean(value, place, id(value) in self._suspects.ids)
+            value, kinds = self._visit_text(value, place)
             self._report(place, kinds)
-        elif kind is int and place.meaning and self._is_secret_integer(value, place.meaning, place):
-            self._report(place, [place.meaning.kind])
-            return self._scanner.replace(b"0", [Span(0, 1, place.meaning.kind)], place.wants)[0].decode()
+        elif kind is int and (meaning := place.meaning):
+            if place.wants(meaning.kind) and values.is_secret_number(b"%d" % value, meaning):
+                self._report(place, [meaning.kind])
+                return f"{PLACEHOLDER_PREFIX}{meaning.kind}]"
         return value
 
-    def _is_secret_integer(self, value: int, meaning: Meaning, place: Place) -> bool:
-        return place.wants(meaning.kind) and is_secret_number(b"%d" % value, meaning)
+    def _visit_text(self, text: str, place: Place) -> tuple[str, list[str]]:
+        is_suspect = id(text) in self._suspects.ids
+        meaning = place.meaning
+        if not is_suspect and meaning is None:
+            return text, []
+        depth = MAX_DEPTH - len(place.steps) - 2
+        goes_whole = meaning is not None and (meaning is names.PASSWORD or meaning.expect is Expect.EVERYTHING)
+        document = None if goes_whole or depth < 2 else embedded.read(text, depth)
+        if document is None:
+            return self._clean(text, place, is_suspect)
+        self._work.spend(1, size=4 * len(text))
+        inner = Walk(self._scanner, self._screen, self._lookup, self._screen.suspects_in(document), self._work)
+        exemptions = tuple(exempt for exempt in place.exemptions if not exempt.steps)  # paths end at the string
+        result = inner.visit(document, place._replace(steps=(*place.steps, 0, 0), exemptions=exemptions))
+        if result is document:
+            return text, []
+        self._work.spend(size=8 * len(text))
+        return embedded.rewrite(text, document, result, depth), [kind for _, kind in inner.findings]
 
     def _visit_object(self, members: dict[str, Any], place: Place) -> dict[str, Any]:
         ids, suspect_keys = self._suspects.ids, self._suspects.keys
+        self._work.spend(0.25 + len(members) / 256)
         named = siblings.in_object(members, self._lookup)
         changes: dict[str, tuple[str, Any]] = {}
         numbers: dict[str, int] = {}
@@ -102,21 +111,20 @@ class Walk:
 
     def _visit_list(self, items: list[Any], place: Place) -> list[Any]:
         ids = self._suspects.ids
-        named = siblings.in_list(items, ids, self._lookup)
+        suspects = [index for index, item in enumerate(items) if id(item) in ids]
+        named = siblings.in_list(items, suspects, self._lookup)
         result = items
-        for index, item in enumerate(items):
-            if id(item) in ids or place.meaning or index in named:
-                new_item = self.visit(item, self.enter(place, index, index, named.get(index)))
-                if new_item is not item:
-                    result = items.copy() if result is items else result
-                    result[index] = new_item
+        for index in range(len(items)) if place.meaning else sorted({*suspects, *named}):
+            item = items[index]
+            new_item = self.visit(item, self.enter(place, index, index, named.get(index)))
+            if new_item is not item:
+                result = items.copy() if result is items else result
+                result[index] = new_item
         return result
 
     def _clean(self, original: str, place: Place, is_suspect: bool) -> tuple[str, list[str]]:
         """Replace until nothing more is found, so that a second redaction has nothing to do."""
-        if not is_suspect and place.meaning is None:
-            return original, []
-        text = first = original.encode()
+        text = original.encode()
         found: list[str] = []
         while spans := self._spans(text, place, is_suspect or bool(found)):
             self._work.spend(size=len(text))
@@ -124,11 +132,7 @@ class Walk:
             if not kinds:
                 break
             found += kinds
-        if not found:
-            return original, []
-        if first.lstrip()[:1] in (b"{", b"[") and not place.meaning and not _is_json(text) and _is_json(first):
-            return self._clean_literals(original, place)
-        return text.decode(), found
+        return text.decode() if found else original, found
 
     def _spans(self, text: bytes, place: Place, scan: bool) -> list[Span]:
         spans = self._scanner.find(text, place.field, self._work) if scan else []
@@ -137,21 +141,10 @@ class Walk:
             spans += values.secrets_in(text, place.meaning)
         return spans
 
-    def _clean_literals(self, document: str, place: Place) -> tuple[str, list[str]]:
-        """The last resort when a span would break embedded JSON: each string that it touches goes whole."""
-        text = document.encode()
-        spans = self._scanner.whole_literals(text, self._spans(text, place, True))
-        text, kinds = self._scanner.replace(text, spans, place.wants)
-        if not kinds:
-            return document, []
-        self._work.spend(1, size=32 * len(text))
-        result, more = self._clean(text.decode(), place, True)
-        return result, kinds + more
-
     def _report(self, place: Place, kinds: Iterable[str]) -> None:
         for kind in dict.fromkeys(kinds):
             self._work.spend(len(place.steps) / 16)
-            self.findings.append(Finding(paths.path_text(place.steps), kind))
+            self.findings.append((place.steps, kind))
 
 
 def _unused(key: str, members: dict[str, Any], numbers: dict[str, int]) -> str:
@@ -162,11 +155,3 @@ def _unused(key: str, members: dict[str, Any], numbers: dict[str, int]) -> str:
         candidate = f"{key}#{numbers[key]}"
     numbers.setdefault(candidate, 1)
     return candidate
-
-
-def _is_json(text: bytes) -> bool:
-    try:
-        _DATA.decode(text.decode())
-    except (ValueError, RecursionError):
-        return False
-    return True
