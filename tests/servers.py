@@ -36,6 +36,7 @@ _START_SECONDS = 90
 class Server:
     stop_signal = signal.SIGTERM
     refuses_root = False
+    environment = ()
 
     def __init__(self):
         self.port, self.password = free_ports(1)[0], secrets.token_hex(12)
@@ -113,7 +114,7 @@ class Server:
                 self.process.wait()
 
     def _how_to_run(self):
-        environment = {"PATH": os.defpath, "HOME": str(self.folder), "LC_ALL": "C"}
+        environment = {"PATH": os.defpath, "HOME": str(self.folder), "LC_ALL": "C", **dict(self.environment)}
         return {"cwd": self.folder, "env": environment, "stdin": subprocess.DEVNULL, **self._account}
 
     def _write(self, name, text):
@@ -230,6 +231,8 @@ class Redis(Server):
 class SeaweedFS(Server):
     """An S3 server. Pass `objects` as `[storage.objects]`, so that no client looks for credentials elsewhere."""
 
+    environment = (("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1"),)  # in place of seven volumes at a time
+
     def __init__(self):
         super().__init__()
         self.port, *self._ports = free_ports(8)
@@ -239,6 +242,12 @@ class SeaweedFS(Server):
             "access_key_id": "gateway",
             "secret_access_key": self.password,
         }
+
+    def __exit__(self, *_):
+        super().__exit__()
+        for port in self._ports:  # no option moves these
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink(missing_ok=True)
 
     def new_prefix(self):
         """The s3:// URL of an empty place."""
@@ -269,9 +278,10 @@ class SeaweedFS(Server):
     def _answers(self):
         with suppress(Exception), httpx.Client(trust_env=False, timeout=2) as http:
             http.post(f"http://127.0.0.1:{self._ports[1]}/buckets/gateway/")
-            limits = {"client_options": {"allow_http": True, "timeout": "2s"}, "retry_config": {"max_retries": 0}}
+            limits = {"client_options": {"allow_http": True, "timeout": "500ms"}, "retry_config": {"max_retries": 0}}
             store = S3Store("gateway", **self.objects, **limits)
-            store.put("ready", b"yes")
+            for _ in range(2):  # it takes one write, and then no other until it is 15 s old
+                store.put("ready", b"yes")
             return bytes(store.get("ready").bytes()) == b"yes"
         return False
 

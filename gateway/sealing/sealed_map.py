@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from gateway.model.encoding import b64url
+from gateway.model.jsonvalue import decode, encode
 from gateway.sealing.cipher import Cipher, damaged
 
 FetchNodes = Callable[[Collection[str] | None], Mapping[str, object]]
@@ -62,7 +63,7 @@ class SealedMap:
         """The rows to write, by prefix. `pointer` then names the new root."""
         rows = {}
         for prefix in sorted(self._changed, key=len, reverse=True):
-            rows[prefix] = self._cipher.seal("index", f"{self._owner}/{prefix}", orjson.dumps(self._nodes[prefix]))
+            rows[prefix] = self._cipher.seal("index", f"{self._owner}/{prefix}", _encoded(self._nodes[prefix]))
             if prefix:
                 self._nodes[prefix[:-1]]["children"][prefix[-1]] = _pointer(rows[prefix])
             else:
@@ -92,7 +93,7 @@ class SealedMap:
                 row = self._rows.get(prefix)
                 if not isinstance(row, bytes) or _pointer(row) != pointer:
                     raise damaged("index")
-                self._nodes[prefix] = orjson.loads(self._cipher.open("index", f"{self._owner}/{prefix}", row))
+                self._nodes[prefix] = _decoded(self._cipher.open("index", f"{self._owner}/{prefix}", row))
         return self._nodes[prefix]
 
     def _split(self, prefix: str) -> None:
@@ -106,3 +107,14 @@ class SealedMap:
 
 def _pointer(row: bytes) -> str:
     return b64url(hashlib.sha256(row).digest()[:16])
+
+
+def _encoded(node: dict[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(node)
+    except orjson.JSONEncodeError:  # an integer beyond 64 bits, which orjson would also read back as a float
+        return b" " + encode(node)
+
+
+def _decoded(text: bytes) -> Any:
+    return decode(text) if text.startswith(b" ") else orjson.loads(text)

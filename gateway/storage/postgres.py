@@ -87,11 +87,11 @@ class PostgresDatabase(Database):
     def _failure(self, error: BaseException) -> GatewayError:
         state = getattr(error, "sqlstate", None) or ""
         kind = type(error).__name__
+        log.error("the database failed: %s %s", kind, state)
         if isinstance(error, psycopg.IntegrityError):
             return constraint_broken()
         if isinstance(error, psycopg.DataError):
             return InvalidValue("a name or number cannot be stored in PostgreSQL; remove any NUL character from it")
-        log.error("the database failed: %s %s", kind, state)
         if state in _CONTENTION:
             return unavailable(f"the database is too busy to take this request ({kind}); try again")
         if state == "42501":

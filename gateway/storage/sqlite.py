@@ -101,10 +101,10 @@ class SqliteDatabase(Database):
         driver.commit()
 
     def _failure(self, error: BaseException) -> GatewayError:
-        if isinstance(error, sqlite3.IntegrityError):
-            return constraint_broken()
         kind = getattr(error, "sqlite_errorname", type(error).__name__)
         log.error("the database failed: %s", kind)
+        if isinstance(error, sqlite3.IntegrityError):
+            return constraint_broken()
         if kind.startswith("SQLITE_BUSY"):
             return unavailable("the database is too busy to take this request; try again")
         self.close()

@@ -1,0 +1,125 @@
+import threading
+from contextlib import suppress
+
+import pytest
+import sqlalchemy as sa
+
+from gateway.model.errors import ConfigurationError, InvalidValue, Unavailable
+from tests.servers import Postgres
+from tests.storage.helpers import add_tenant, lock_tenant, shown, stored_tenants, together, write_tenants
+
+
+@pytest.fixture(params=["postgres", "pgbouncer"])
+def location(request):
+    return request.getfixturevalue(request.param).new_database()
+
+
+def test_writes_are_durable_and_read_committed_whatever_the_servers_defaults(database):
+    with database.write() as tx:
+        found = [
+            tx.exec_driver_sql(f"SHOW {name}").scalar() for name in ("synchronous_commit", "transaction_isolation")
+        ]
+    assert found == ["on", "read committed"]
+
+
+def test_statements_are_prepared_on_the_server_only_without_a_pooler(database, location, postgres):
+    for _ in range(5):
+        stored_tenants(database)
+    with database.read() as tx:
+        prepared = tx.exec_driver_sql("SELECT count(*) FROM pg_prepared_statements").scalar()
+    assert bool(prepared) == (f":{postgres.port}/" in location)
+
+
+def test_a_deadlock_lets_one_writer_through_and_tells_the_other_to_retry(database):
+    write_tenants(database, "a", "b")
+    both_hold_one = threading.Barrier(2)
+
+    def cross(order):
+        with suppress(Unavailable), database.write() as tx:
+            lock_tenant(tx, order[0])
+            both_hold_one.wait()
+            lock_tenant(tx, order[1])
+            add_tenant(tx, order)
+            return order
+
+    (winner,) = filter(None, together(cross, ["ab", "ba"]))
+    assert set(stored_tenants(database)) == {"a", "b", winner}
+
+
+def test_a_connection_dropped_before_the_commit_is_retryable(database, postgres):
+    with pytest.raises(Unavailable), database.write() as tx:  # noqa: PT012
+        add_tenant(tx, "lost")
+        postgres.drop_connections()
+    write_tenants(database, "retried")
+    assert stored_tenants(database) == ["retried"]
+
+
+def test_a_connection_dropped_while_idle_goes_unnoticed(opened, postgres):
+    database = opened(database=postgres.new_database()).database
+    with database.read(), database.read():
+        postgres.execute("SELECT 1")
+    postgres.drop_connections()
+    write_tenants(database, "a")
+    assert stored_tenants(database) == ["a"]
+
+
+def test_a_swallowed_error_cannot_pass_for_a_commit(database):
+    with pytest.raises(Unavailable, match="gave up"), database.write() as tx:  # noqa: PT012
+        add_tenant(tx, "a")
+        with suppress(sa.exc.IntegrityError):
+            add_tenant(tx, "a")
+    assert stored_tenants(database) == []
+
+
+def test_text_that_postgresql_cannot_hold_is_refused_rather_than_retried(database):
+    with pytest.raises(InvalidValue, match="NUL"):
+        write_tenants(database, "a\0b")
+
+
+def test_connections_are_limited_but_a_thread_never_waits_for_itself(opened, postgres):
+    database = opened(database=postgres.new_database(), connections=1, lock_timeout=0.05).database
+    with database.write():
+        assert stored_tenants(database) == []
+        with pytest.raises(Unavailable, match="every database connection is busy"):
+            together(stored_tenants, [database])
+    assert together(stored_tenants, [database]) == [[]]
+
+
+def test_confirmed_writes_outlive_a_crash_and_a_server_without_fsync_is_refused(opened):
+    # With these settings, a commit that did not ask for durability would still be only in memory.
+    with Postgres(synchronous_commit="off", wal_writer_delay="10s") as server:
+        database = opened(database=server.new_database()).database
+        write_tenants(database, "before")
+        with server.stopped(), pytest.raises(Unavailable, match="cannot connect"):
+            write_tenants(database, "during")
+        write_tenants(database, "after")
+        server.restart()
+        assert stored_tenants(database) == ["after", "before"]
+
+        server.execute("ALTER SYSTEM SET fsync = off")
+        server.restart()
+        with pytest.raises(ConfigurationError, match="fsync"):
+            write_tenants(database, "unsafe")
+
+
+def test_a_database_in_another_encoding_is_refused(opened, postgres):
+    url = postgres.new_database("TEMPLATE template0 ENCODING 'LATIN1' LOCALE_PROVIDER libc")
+    with pytest.raises(ConfigurationError, match="UTF-8"):
+        opened(database=url)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "remedy"),
+    [
+        ("gateway:", "gateway:x", "refused the user or password"),
+        ("/postgres?", "/absent?", "does not exist"),
+        ("sslmode=disable", "sslmode=require", "does not offer TLS"),
+        ("sslmode=disable", "sslmode=disable&options=-cdefault_transaction_read_only%3Don", "primary"),
+        ("gateway:", "gateway:%zz", "not a valid PostgreSQL URL"),
+        ("sslmode", "no_such_option", "not a valid PostgreSQL URL"),
+    ],
+)
+def test_a_wrong_url_gets_a_remedy_and_its_password_is_never_shown(opened, postgres, caplog, right, wrong, remedy):
+    with pytest.raises((Unavailable, ConfigurationError), match=remedy) as caught:
+        opened(database=postgres.url().replace(right, wrong))
+    assert postgres.password not in shown(caught, caplog)

@@ -1,0 +1,91 @@
+import pytest
+
+from gateway.model.errors import Unavailable
+from gateway.storage.objects import Bucket
+from tests.storage.helpers import together
+
+
+@pytest.fixture
+def in_bucket(seaweedfs):
+    return {"witness": seaweedfs.new_prefix(), "objects": seaweedfs.objects, "prepared": False}
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def settings(request):
+    return request.getfixturevalue("in_bucket") if request.param == "bucket" else {"prepared": False}
+
+
+def test_documents_are_read_listed_and_changed(opened, settings):
+    witness = opened(**settings).witness
+    assert (witness.read("a.json"), witness.names()) == (None, [])
+    names = ["a.json", "b%2F@c+d.json"]
+    for name in names:
+        witness.update(name, lambda old: b"first" if old is None else b"wrong")
+        witness.update(name, lambda old: old + b" second")
+        witness.update(name, lambda old: None)
+    witness.update("never.json", lambda old: None)
+    witness.check()
+    other = opened(**settings).witness
+    assert other.names() == names
+    assert [other.read(name) for name in names] == [b"first second"] * 2
+
+
+def test_no_update_is_lost_among_replicas(opened, settings):
+    def count(witness):
+        for _ in range(10):
+            witness.update("n.json", lambda old: b"%d" % (int(old or 0) + 1))
+
+    replicas = [opened(**settings).witness for _ in range(3)]
+    together(count, replicas * 2)
+    assert replicas[0].read("n.json") == b"60"
+
+
+def test_a_change_that_raises_leaves_the_document_and_frees_it(opened, settings):
+    witness = opened(**settings).witness
+    witness.update("a.json", lambda old: b"1")
+    with pytest.raises(ZeroDivisionError):
+        witness.update("a.json", lambda old: 1 / 0)
+    witness.update("a.json", lambda old: old + b"2")
+    assert witness.read("a.json") == b"12"
+
+
+@pytest.mark.parametrize("start", [None, b"0"])
+def test_a_replica_that_loses_the_race_builds_on_the_winner(opened, in_bucket, start):
+    loser, winner = opened(**in_bucket).witness, opened(**in_bucket).witness
+    winner.update("a.json", lambda old: start)
+    seen = []
+
+    def change(old):
+        if not seen:
+            winner.update("a.json", lambda _: b"winner")
+        seen.append(old)
+        return (old or b"") + b" loser"
+
+    loser.update("a.json", change)
+    assert (seen, winner.read("a.json")) == ([start, b"winner"], b"winner loser")
+
+
+def test_a_store_that_ignores_conditions_is_refused(opened, in_bucket, monkeypatch):
+    put = Bucket.put
+    monkeypatch.setattr(Bucket, "put", lambda bucket, path, content, condition: put(bucket, path, content))
+    witness = opened(**in_bucket).witness
+    with pytest.raises(Unavailable, match="conditional writes"):
+        witness.update("a.json", lambda old: b"1")
+    assert witness.read("a.json") is None
+
+
+def assert_unavailable(witness):
+    for job in (lambda: witness.read("a.json"), lambda: witness.update("a.json", lambda old: b"1"), witness.names):
+        with pytest.raises(Unavailable) as caught:
+            job()
+        assert caught.value.code == "witness_unavailable"
+
+
+def test_a_silent_bucket_is_never_taken_for_an_empty_witness(opened, in_bucket, seaweedfs):
+    with seaweedfs.frozen():
+        assert_unavailable(opened(**in_bucket, timeout=0.2).witness)
+
+
+def test_an_unusable_folder_is_never_taken_for_an_empty_witness(opened, tmp_path):
+    (tmp_path / "file").touch()
+    assert_unavailable(opened(witness="file", prepared=False).witness)
