@@ -32,6 +32,7 @@ class _Extended:
 
 
 _IN_TREE = (Stored, _Opened, _Extended)
+_FIRST_ITEMS, _LAST_ITEMS = 4, 128
 
 
 def apply_changes(chunks: Chunks, base: Stored, changes: Sequence[Change], clean: Clean) -> Stored:
@@ -41,7 +42,12 @@ def apply_changes(chunks: Chunks, base: Stored, changes: Sequence[Change], clean
             _apply(chunks, holder, change)
         except LookupError:
             raise _mismatch(f"changes[{number}] does not fit the base checkpoint") from None
-    return _finish(chunks, holder[0], (), clean)
+    (root,) = holder
+    if isinstance(root, Stored):
+        return root
+    # Redacted as one document, since a value may be a secret only by what a neighbour says, at any level above it.
+    stored = _finish(chunks, root, clean(_outline(chunks, root), ()), 0)
+    return stored if isinstance(stored, Stored) else tree.store(chunks, stored)
 
 
 def _apply(chunks: Chunks, holder: list[Any], change: Change) -> None:
@@ -99,28 +105,56 @@ def _members(chunks: Chunks, index: Index) -> Any:
     return keyed if index.kind == "object" else items
 
 
-def _finish(chunks: Chunks, value: Any, path: Path, clean: Clean) -> Stored:
+def _outline(chunks: Chunks, value: Any) -> Any:
+    """The changed value, with null for whatever was not read."""
+    if isinstance(value, _Extended):
+        earlier: list[Any] = [None] * value.index.length
+        # An object speaks for itself. A row is named by the first row, and an argument by the ones before it.
+        if earlier and not all(isinstance(item, dict) for item in value.items):
+            first, last = _edge(chunks, value.index, 0)[:_FIRST_ITEMS], _edge(chunks, value.index, -1)[-_LAST_ITEMS:]
+            earlier[: len(first)], earlier[-len(last) :] = first, last
+        return earlier + value.items
+    if not isinstance(value, _Opened):
+        return None if isinstance(value, Stored) else value
+    outline = value.members.copy()
+    for step, member in _large(value):
+        outline[step] = _outline(chunks, member)
+    return outline
+
+
+def _edge(chunks: Chunks, array: Index, end: int) -> list[Any]:
+    """The items of an array's first or last part."""
+    part = array.parts[end]
+    if part.kind == "group" and (group := tree.index_of(chunks, part.ref)):
+        return _edge(chunks, group, end)
+    return [None] if part.kind == "member" else list(decode(b"[%b]" % tree.read(chunks, part.ref)))
+
+
+def _finish(chunks: Chunks, value: Any, cleaned: Any, depth: int) -> Any:
+    """Store the large containers, taking what is new in them from their cleaned outline."""
     if isinstance(value, Stored):
         return value
     if isinstance(value, _Extended):
-        length = sum(part.members for part in value.index.parts)
-        items = [clean(item, (*path, length + offset)) for offset, item in enumerate(value.items)]
-        return tree.extend(chunks, value.index, items, len(path))
+        if not isinstance(cleaned, list) or len(cleaned) != value.index.length + len(value.items):
+            raise _mismatch("a change is inside a value that is a secret as a whole")
+        return tree.extend(chunks, value.index, cleaned[value.index.length :], depth)
     if not isinstance(value, _Opened):
-        return tree.store(chunks, clean(value, path), len(path))
+        return cleaned
+    if type(cleaned) is not type(value.members) or _steps(cleaned) != _steps(value.members):
+        raise _mismatch("a change adds a key that holds a secret, or is inside a value that is a secret as a whole")
+    members = cleaned.copy()
+    for step, member in _large(value):
+        members[step] = _finish(chunks, member, cleaned[step], depth + 1)
+    return tree.store_members(chunks, members, depth)
 
-    # The small members are redacted together, since one may be a secret only by what its neighbour says.
-    members: Any = value.members
-    pairs = members.items() if isinstance(members, dict) else enumerate(members)
-    large = {step: member for step, member in pairs if isinstance(member, _IN_TREE)}
-    for step in large:
-        members[step] = None
-    cleaned = clean(members, path)
-    if type(cleaned) is not type(members) or (isinstance(members, dict) and cleaned.keys() != members.keys()):
-        raise _mismatch("a change adds a key that holds a secret")
-    for step, member in large.items():
-        cleaned[step] = _finish(chunks, member, (*path, step), clean)
-    return tree.store_members(chunks, cleaned, len(path))
+
+def _steps(members: Any) -> Any:
+    return members.keys() if isinstance(members, dict) else range(len(members))
+
+
+def _large(opened: _Opened) -> list[tuple[Any, Any]]:
+    pairs = opened.members.items() if isinstance(opened.members, dict) else enumerate(opened.members)
+    return [(step, member) for step, member in pairs if isinstance(member, _IN_TREE)]
 
 
 def _mismatch(cause: str) -> InvalidValue:

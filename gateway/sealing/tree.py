@@ -50,6 +50,10 @@ class Index(NamedTuple):
     kind: str
     parts: list[Part]
 
+    @property
+    def length(self) -> int:
+        return sum(part.members for part in self.parts)
+
 
 def store(chunks: Chunks, value: Any, depth: int = 0) -> Stored:
     text = encode(value)

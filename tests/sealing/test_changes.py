@@ -5,6 +5,7 @@ import pytest
 
 from gateway.model.errors import InvalidValue
 from gateway.model.requests import Change
+from gateway.redaction import Redactor
 from gateway.sealing import tree
 from gateway.sealing.changes import apply_changes
 from tests.sealing.memory import KEYS, Memory, any_value, messages, shrink_limits
@@ -137,3 +138,29 @@ def test_appending_costs_what_is_added_however_long_the_list_grows():
         assert memory.written < 4500
         assert len(set().union(*memory.fetched)) <= 8
     memory.assert_holds(stored, value)
+
+
+@pytest.mark.parametrize("extra", [[], [{"op": "remove", "path": ["data", "rows", 9]}]], ids=["appended", "opened"])
+@pytest.mark.parametrize("named_by", ["columns", "first row", "item before", "item appended with it", "program"])
+def test_a_secret_that_only_a_stored_neighbour_names_is_redacted_as_in_a_whole_save(named_by, extra):
+    secret = "Zq" + random.Random(4).randbytes(5).hex()
+    rows, words = [[f"user{n}", None] for n in range(9000)], [f"file{n}" for n in range(9000)]
+    data, added = {
+        "columns": ({"columns": ["user", "password"], "rows": rows}, [["ann", secret]]),
+        "first row": ({"rows": [["user", "password"], *rows]}, [["ann", secret]]),
+        "item before": ({"rows": [*words, "--password"]}, [secret]),
+        "item appended with it": ({"rows": words}, ["--password", secret]),
+        "program": ({"rows": ["sshpass", *words]}, ["-p", secret]),
+    }[named_by]
+    memory, redactor, found = Memory(), Redactor(), []
+
+    def clean(value, path):
+        cleaned, findings = redactor.redact(value, ["state", *path])
+        found.extend(findings)
+        return cleaned
+
+    changes = [{"op": "append", "path": ["data", "rows"], "values": added}, *extra]
+    expected, findings = redactor.redact(naive({"data": data}, changes), ["state"])
+    assert secret not in repr(expected)
+    memory.assert_holds(applied(memory, memory.store({"data": data}), changes, clean), expected)
+    assert found == findings
