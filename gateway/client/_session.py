@@ -25,7 +25,7 @@ from gateway.model.errors import (
 )
 from gateway.model.requests import TASK_ID_PATTERN
 from gateway.model.responses import Redaction
-from gateway.model.routes import ROUTES
+from gateway.model.routes import RETRIED_BY_KEY, ROUTES
 from gateway.model.transport import Call
 
 R = TypeVar("R")
@@ -33,8 +33,6 @@ R = TypeVar("R")
 TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 RedactionListener = Callable[[str, list[Redaction]], object]
 
-_KEYED = {"save", "resume", "start_effect", "approve", "fork"}
-"""The server answers a repeat with the same `Idempotency-Key` as it answered the first."""
 _UNREPEATABLE = {"rewind", "handoff", "set_scopes", "prune", "delete", "erase", "reinstate", "acknowledge_restore"}
 """A repeat could undo what someone else did in between."""
 _FREE_TEXT = ("note", "tags", "acknowledge", "resources", "milestone")
@@ -67,7 +65,7 @@ class Session:
         for name in body.keys() & _FREE_TEXT:
             body[name] = self.secrets._hide(body[name], name)
         jsonvalue.check(body, "")
-        key = uuid.uuid4().hex if route in _KEYED else None
+        key = uuid.uuid4().hex if route in RETRIED_BY_KEY else None
         answer = yield from self._send(Call(route, dict(path or {}), {**body, **(hidden or {})}, key))
         model = ROUTES[route].response
         try:

@@ -35,7 +35,8 @@ class ResumeClaims(_TaskClaims):
     revision: int
     scopes: list[str] | None = None
     """What the caller asked for; None leaves it to policy."""
-    acknowledge: dict[str, str] = {}
+    acknowledge: list[str] = []
+    """Keyed hashes of the changes to resources that the caller has accepted."""
     policy: str
 
 

@@ -41,7 +41,7 @@ class _Unacceptable(Exception):
         self.steps_outward = list(steps)
 
 
-def parse(data: bytes, what: str = "the body") -> Any:
+def parse(data: bytes | bytearray, what: str = "the body") -> Any:
     """Decode JSON from outside. Pass the result to `check`, which reports duplicate keys and inexact numbers."""
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")

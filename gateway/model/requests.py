@@ -41,7 +41,7 @@ Subject = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), AfterValidator(_t
 Issuer = Annotated[str, Field(max_length=2000), AfterValidator(_trimmed)]
 Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
 Label = Annotated[str, Field(max_length=2000)]
-Lease = Annotated[str, Field(max_length=200, repr=False)]
+Lease = Annotated[str, Field(max_length=200)]
 Token = Annotated[str, Field(max_length=limits.MIB, repr=False)]
 Note = Annotated[str, Field(max_length=limits.NOTE_LENGTH)]
 Digest = Annotated[str, AfterValidator(_digest)]
@@ -119,7 +119,7 @@ class Save(Request):
     changes: list[Change] | None = Field(None, max_length=limits.CHANGES)
     record: Record | None = None
     metadata: dict[str, Any] | None = Field(None, repr=False)
-    lease: Lease | None = Field(None, description="Left out to create the task.")
+    lease: Lease | None = Field(None, repr=False, description="Left out to create the task.")
     scopes: Scopes | None = Field(None, description="At creation, what the task is allowed. Default: the caller's.")
     agent: Agent | None = None
     schema_version: Annotated[int, Field(ge=0, lt=2**53)] | Name | None = None
@@ -127,6 +127,9 @@ class Save(Request):
     milestone: bool | Name = False
     namespace: Label = Field("", description="A framework's side line of checkpoints. The task resumes from ''.")
     label: Label | None = Field(None, description="A framework's own id for this checkpoint, within its namespace.")
+    needs: list[Label] | None = Field(
+        None, max_length=100, description="Labels, in its namespace, of checkpoints that retention must keep with it."
+    )
 
     @model_validator(mode="after")
     def _state_or_changes(self) -> Self:
@@ -147,10 +150,10 @@ class Attachment(Request):
 class Attach(Request):
     """Values that belong with a checkpoint and arrive apart from it, even before it."""
 
-    lease: Lease
+    lease: Lease = Field(repr=False)
     namespace: Label = ""
     label: Label = Field(description="The checkpoint's label, or its id if it has none.")
-    items: list[Attachment] = Field(max_length=10_000)
+    items: list[Attachment] = Field(max_length=limits.ATTACHMENTS)
 
 
 class RequestToken(Request):
@@ -164,7 +167,7 @@ class Presented(Request):
 
 
 class RenewGrant(Request):
-    lease: Lease
+    lease: Lease = Field(repr=False)
     scopes: Scopes | None = None
 
 
@@ -184,13 +187,13 @@ class Reject(Noted):
 class StartEffect(Request):
     key: EffectKey
     action: Action
-    lease: Lease | None = None
+    lease: Lease | None = Field(None, repr=False)
 
 
 class SettleEffect(Noted):
     status: Literal["done", "failed"]
     result: Any = Field(None, repr=False)
-    lease: Lease | None = Field(None, description="Left out by operators.")
+    lease: Lease | None = Field(None, repr=False, description="Left out by operators.")
     action: Action | None = Field(None, description="Lets an operator record an effect that a restore lost.")
 
 

@@ -69,3 +69,6 @@ ROUTES: dict[str, Route] = {
         "POST", "/v1/restore/acknowledge", ask.Noted, answer.Restored, 200, "Accept a database that went back in time"
     ),
 }
+
+RETRIED_BY_KEY = frozenset({"save", "resume", "start_effect", "approve", "fork"})
+"""A repeat of one of these with the same `Idempotency-Key` is answered as the first was."""

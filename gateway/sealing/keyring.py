@@ -13,7 +13,7 @@ from gateway.model.keys import PublicKeys, Purpose, SigningKey
 from gateway.sealing.keyring_files import RESTORE, locked
 from gateway.sealing.keyring_format import Document
 from gateway.sealing.keyring_settings import KeySettings, VaultSettings
-from gateway.sealing.keyring_store import KeyStore
+from gateway.sealing.keyring_store import KEYRING_FILE, KeyStore
 from gateway.sealing.wrappers import NOT_AUTHENTIC, KeyWrapper
 
 __all__ = ["KeySettings", "KeyWrapper", "Keyring", "VaultSettings"]
@@ -57,6 +57,10 @@ class Keyring:
         """Load existing keys, and check that every one of them works."""
         with _closed_on_failure(KeyStore(settings, wrapper)) as store:
             return cls(store)
+
+    @staticmethod
+    def exists(settings: KeySettings) -> bool:
+        return (settings.folder / KEYRING_FILE).exists()
 
     def close(self) -> None:
         self._store.close()

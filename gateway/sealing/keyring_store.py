@@ -15,6 +15,8 @@ from gateway.sealing.keyring_format import FORMAT, Document, StoredKek, StoredSi
 from gateway.sealing.keyring_settings import KeySettings
 from gateway.sealing.wrappers import FileWrapper, KeyWrapper, PassphraseWrapper
 
+KEYRING_FILE = "keyring.json"
+
 _PROBE = b"checkpoint-gateway"
 _SETTING = {"passphrase": "set keys.passphrase", "vault": "set [keys.vault]"}
 
@@ -22,7 +24,7 @@ _SETTING = {"passphrase": "set keys.passphrase", "vault": "set [keys.vault]"}
 class KeyStore:
     def __init__(self, settings: KeySettings, wrapper: KeyWrapper | None) -> None:
         self.folder = settings.folder.absolute()
-        self.path = self.folder / "keyring.json"
+        self.path = self.folder / KEYRING_FILE
         self.jwks_path = self.folder / "public.jwks.json"
         self._migrating = settings.migrating
 

@@ -28,6 +28,11 @@ def prepare(database: Database, deployment: str) -> None:
             )
 
 
+def is_prepared(database: Database) -> bool:
+    with database.read() as tx:
+        return revision_of(tx) is not None
+
+
 def bring_up_to_date(tx: Transaction) -> None:
     """Also keeps every other migration out until `tx` ends."""
     on_postgres = tx.dialect.name == "postgresql"

@@ -39,7 +39,7 @@ tasks = Table(
     metadata,
     Column("uid", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
-    Column("name", Text().with_variant(Text(collation="C"), "postgresql"), nullable=False),
+    Column("name", Text, nullable=False),
     Column("live", Boolean),  # null once deleted, which frees the name: nulls never collide in a unique index
     Column("family", Text, nullable=False),
     Column("status", Text, nullable=False),

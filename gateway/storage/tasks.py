@@ -19,7 +19,7 @@ _IN_TENANT = (
 _NAMED = _IN_TENANT.where(tasks.c.name == sa.bindparam("name"))
 _FIND = Prepared(_NAMED.where(_LIVE))
 _BY_UID = Prepared(_IN_TENANT.where(tasks.c.uid == sa.bindparam("uid")))
-_DELETED = Prepared(_NAMED.where(tasks.c.status == "deleted"))
+_DELETED = Prepared(_NAMED.where(tasks.c.status == "deleted").order_by(tasks.c.uid))
 _INSERT = Prepared(tasks.insert())
 _UPDATE = Prepared(tasks.update().where(tasks.c.uid == sa.bindparam("which")))
 _LOCK_FAMILY = Prepared(sa.select(families.c.family).where(_IS_FAMILY).with_for_update())
@@ -44,7 +44,7 @@ def deleted(tx: Transaction, tenant: str, name: str) -> list[Row]:
 
 def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
     """Deleted tasks too."""
-    return list(tx.execute(_IN_TENANT.where(tasks.c.family == family), {"tenant": tenant}))
+    return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
 
 
 def page(tx: Transaction, tenant: str, after: str, limit: int, **equal: str | bool | None) -> list[Row]:

@@ -10,7 +10,7 @@ from gateway.model.identity import Identity
 from tests.identity.helpers import NOW, grant_claims, resume_claims
 
 ALONE = Identity(issuer="local", subject="claims-agent")
-MANY_RESOURCES = {f"file:///{n:0100}": "v2" for n in range(1000)}
+MANY_RESOURCES = [f"{n:024x}" for n in range(1000)]
 KINDS = [(resume_claims, sign_resume_token, read_resume_token), (grant_claims, sign_grant, read_grant)]
 
 

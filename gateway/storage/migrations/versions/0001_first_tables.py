@@ -29,8 +29,7 @@ def upgrade() -> None:
     op.create_table(
         "tasks",
         key("uid"),
-        required("tenant", sa.Text),
-        sa.Column("name", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        *(required(name, sa.Text) for name in ("tenant", "name")),
         sa.Column("live", sa.Boolean),
         *(required(name, sa.Text) for name in ("family", "status", "owner")),
         sa.Column("agent_type", sa.Text),

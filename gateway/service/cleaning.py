@@ -1,0 +1,51 @@
+"""Everything that a caller sends passes through here before it is stored, logged or shown to policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.model.errors import InvalidValue
+from gateway.service.scene import Scene
+
+
+class Cleaner:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.redactions: list[dict[str, str]] = []
+
+    def field(self, name: str) -> Any:
+        """A field of the call, as it was sent but for its secrets."""
+        value = self._scene.visit.call.fields.get(name)
+        if value is None:
+            return None
+        cleaned, findings = self._scene.once(
+            ("clean", name), lambda: self._scene.context.redactor.redact(value, [name])
+        )
+        self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
+        return cleaned
+
+    def value(self, value: Any, path: Sequence[str | int]) -> Any:
+        cleaned, findings = self._scene.context.redactor.redact(value, path)
+        self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
+        return cleaned
+
+
+def clean_note(scene: Scene) -> str | None:
+    note: str | None = Cleaner(scene).field("note")
+    return note or None
+
+
+def note_detail(note: str | None) -> dict[str, str] | None:
+    return None if note is None else {"note": note}
+
+
+def refuse_secret_ids(scene: Scene, **ids: str | list[str] | None) -> None:
+    """An id is looked up by its exact text, so a secret in one cannot be redacted."""
+    given = {what: text for what, text in ids.items() if text}
+    redactor = scene.context.redactor
+    # In a list, so that an id is judged by what it is and not by a name such as `key`.
+    if given and redactor.redact(list(given.values()), ["id"])[1]:
+        what = next((what for what, text in given.items() if redactor.redact([text], ["id"])[1]), "id")
+        raise InvalidValue(
+            f"the {what.replace('_', ' ')} looks like a secret, and is stored as it is; use one that holds none",
+            code="secret_in_id",
+        )

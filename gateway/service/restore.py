@@ -1,0 +1,75 @@
+"""Accepting a database that went back in time. What the witness remembers is reapplied, and the rest is voided."""
+
+from functools import partial
+from typing import Any
+
+from gateway.model.encoding import b64
+from gateway.model.errors import Conflict, RollbackDetected
+from gateway.model.requests import Noted
+from gateway.service import decisions, facts, log, revocations
+from gateway.service.cleaning import clean_note, note_detail
+from gateway.service.context import GATEWAY
+from gateway.service.removal import erase_family
+from gateway.service.scene import Scene
+from gateway.service.tenant import Revocation
+from gateway.storage import tasks
+
+
+def acknowledge_restore(scene: Scene, _: Noted) -> dict[str, Any]:
+    """Runs under the tenant's lock."""
+    tenant, witness = scene.tenant, scene.context.witness
+    scene.restoring = True
+    seen, withdrawn = witness.head(tenant.name), witness.withdrawals(tenant.name)
+    witnessed = [entry for entry in withdrawn.values() if "subject" in entry]
+    decision = None if scene.visit.beside_keys else _require_operator(scene, witnessed)
+    try:
+        log.require_witnessed(scene.tx, tenant, seen)
+    except RollbackDetected:
+        pass
+    else:
+        raise Conflict("the database is not behind its witness, so there is nothing to accept", code="no_rollback")
+
+    record = tenant.record
+    record.generation = max(record.generation, seen.generation if seen else 0) + 1
+    record.supersedes = b64(seen.frontier.root) if seen else None
+    event = {"generation": record.generation, "abandoned_head": seen.note if seen else None}
+    scene.record("restore", None, note_detail(clean_note(scene)), decision=decision, **event)
+
+    lost = [entry for entry in witnessed if _is_news(entry, tenant.revocation(entry["id"]))]
+    for entry in lost:
+        revocations.apply(scene, entry, None, actor=GATEWAY)
+    erased = [family for family, entry in withdrawn.items() if entry.get("erased")]
+    revived = [
+        family for family in erased if any(row.wrapped_key for row in tasks.in_family(scene.tx, tenant.name, family))
+    ]
+    for family in revived:
+        scene.record("erase", None, actor=GATEWAY)
+        erase_family(scene, family)
+
+    scene.writes.append(lambda tx: tasks.list_active_as_paused(tx, tenant.name))
+    # A witness that was lost learns the revocations again.
+    known = {entry["id"]: entry for entry in tenant.every_revocation()}
+    scene.afterwards.append(partial(witness.withdraw, tenant.name, known))
+    scene.witnessed = True
+    return {
+        "generation": record.generation,
+        "revocations_reapplied": sum("lifted_at" not in entry for entry in lost),
+        "erasures_reapplied": len(revived),
+        "witness_was_missing": seen is None,
+    }
+
+
+def _require_operator(scene: Scene, witnessed: list[Revocation]) -> str:
+    """The restored database may have forgotten that this very caller is revoked."""
+    caller = scene.caller
+    document = facts.policy_input(scene, "acknowledge_restore", None, {})
+    document["caller"]["revoked"] |= any(
+        entry["subject"] in caller.subjects and entry["issuer"] in (None, caller.identity.issuer)
+        for entry in witnessed
+        if "lifted_at" not in entry
+    )
+    return decisions.record_decision(scene, None, document, decisions.ask(scene, document)).id
+
+
+def _is_news(witnessed: Revocation, stored: Revocation | None) -> bool:
+    return stored is None or ("lifted_at" in witnessed and "lifted_at" not in stored)

@@ -1,0 +1,164 @@
+"""The gateway itself. The HTTP API, the console, the command line and `Client.local` are shells over this."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from typing import Any, Self
+
+from gateway.identity.callers import Authenticator
+from gateway.identity.local import issue_identity
+from gateway.model.encoding import Clock
+from gateway.model.errors import Conflict, Denied, Gone, NotFound, PolicyUnavailable
+from gateway.model.identity import Caller
+from gateway.model.transport import Call
+from gateway.policy.engine import PolicyEngine
+from gateway.redaction import Redactor
+from gateway.sealing.keyring import Keyring
+from gateway.service import (
+    approvals,
+    effects,
+    export,
+    fork,
+    gate,
+    grants,
+    lifecycle,
+    reading,
+    removal,
+    resources,
+    restore,
+    resume,
+    revocations,
+    save,
+    views,
+)
+from gateway.service.context import Context, Visit
+from gateway.service.data_keys import DataKeys
+from gateway.service.facts import INPUT_VERSION
+from gateway.service.resolvers import Resolvers
+from gateway.service.scene import Scene
+from gateway.service.sequencer import Sequencer
+from gateway.service.validation import validated
+from gateway.service.witnessing import Witnessing
+from gateway.settings import Settings
+from gateway.storage import migrate
+from gateway.storage.opening import open_storage
+
+USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
+    "save": save.save,
+    "attach": save.attach,
+    "request_token": resume.request_token,
+    "resume": resume.resume,
+    "renew_grant": grants.renew_grant,
+    "introspect": grants.introspect,
+    "list_tasks": views.list_tasks,
+    "view": views.view,
+    "history": reading.history,
+    "inspect": reading.inspect,
+    "diff": reading.diff,
+    "approve": approvals.approve,
+    "withdraw": approvals.withdraw,
+    "reject": approvals.reject,
+    "start_effect": effects.start_effect,
+    "settle_effect": effects.settle_effect,
+    "list_effects": effects.list_effects,
+    "pause": lifecycle.pause,
+    "continue": lifecycle.continue_,
+    "terminate": lifecycle.terminate,
+    "complete": lifecycle.complete,
+    "rewind": lifecycle.rewind,
+    "handoff": lifecycle.handoff,
+    "set_scopes": lifecycle.set_scopes,
+    "fork": fork.fork,
+    "prune": removal.prune,
+    "delete": removal.delete,
+    "erase": removal.erase,
+    "revoke": revocations.revoke,
+    "list_revocations": revocations.list_revocations,
+    "reinstate": revocations.reinstate,
+    "publish": resources.publish,
+    "export": export.export,
+    "acknowledge_restore": restore.acknowledge_restore,
+}
+"""By the names in `ROUTES`."""
+
+_GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
+
+
+class Service:
+    """Opens the keys and the stores. `start` adds OPA, which commands beside the keys do without. Thread-safe."""
+
+    def __init__(self, settings: Settings, clock: Clock = time.time) -> None:
+        with ExitStack() as opened:
+            redactor, resolvers = Redactor(settings.redaction), Resolvers(settings.resolvers)
+            keys = Keyring.open(settings.keys)
+            opened.callback(keys.close)
+            storage = open_storage(settings.storage, settings.folder)
+            opened.callback(storage.close)
+            migrate.prepare(storage.database, keys.deployment)
+            policy = PolicyEngine(settings.policy)
+            opened.callback(policy.close)
+            self._authenticator = Authenticator(settings.identity, keys, keys.deployment, clock)
+            opened.callback(self._authenticator.close)
+            witness = Witnessing(storage.witness, keys)
+            self.context = Context(settings, clock, keys, DataKeys(keys), storage, witness, policy, redactor, resolvers)
+            self.sequencer = Sequencer(self.context)
+            opened.callback(self.sequencer.stop)
+            self._opened = opened.pop_all()
+
+    def start(self) -> Self:
+        try:
+            self.context.policy.start()
+        except BaseException:
+            self.close()
+            raise
+        self.sequencer.start()
+        return self
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def authenticate(self, token: str) -> Caller:
+        return self._authenticator.authenticate(token)
+
+    def issue_identity(self, subject: str, **claims: Any) -> str:
+        """A token from the local issuer. See `gateway.identity.local.issue_identity` for the options."""
+        context = self.context
+        return issue_identity(context.keys, context.settings.identity, subject, now=context.clock(), **claims)
+
+    def call(self, call: Call, caller: Caller, source: str) -> Any:
+        """Answer a call from an authenticated caller: with JSON that may hold `RawJson`, or with an export's lines."""
+        return self._answer(Visit(caller, source, replace(call, path=dict(call.path))))
+
+    def call_beside_keys(self, call: Call, tenant: str) -> Any:
+        """For `export` and `acknowledge_restore`, which need no identity when run by whoever holds the keys."""
+        return self._answer(Visit.by_gateway(tenant, call))
+
+    def check_ready(self) -> None:
+        """Raise unless the database answers, and OPA refuses a request that it should."""
+        with self.context.storage.database.read() as tx:
+            tx.exec_driver_sql("SELECT 1")
+        if self.context.policy.decide({"version": INPUT_VERSION, "operation": "ready"}).allow:
+            raise PolicyUnavailable("the policy allows a request that has no caller; correct it")
+
+    def _answer(self, visit: Visit) -> Any:
+        route = visit.call.route
+        request, use_case = validated(visit.call, self.context.settings.limits), USE_CASES[route]
+        try:
+            answer = gate.run(
+                self.context, visit, lambda scene: use_case(scene, request), locked=route == "acknowledge_restore"
+            )
+        except (NotFound, Gone, Conflict, Denied):
+            # A task that is missing or fenced only because of a restore must not look like an ordinary one.
+            if route not in _GO_ON_AFTER_A_ROLLBACK:
+                gate.require_no_rollback(self.context, visit.caller.tenant)
+            raise
+        # An export that cannot be made fails here, before a shell has begun to send it.
+        return chain([next(answer)], answer) if route == "export" else answer

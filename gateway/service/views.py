@@ -1,0 +1,102 @@
+"""Tasks' status and pending actions. Never their state."""
+
+import logging
+from typing import Any
+
+from gateway.model.decision import ActionNeeds
+from gateway.model.encoding import timestamp
+from gateway.model.errors import IntegrityError, PolicyUnavailable
+from gateway.model.requests import ListTasks
+from gateway.service import pending
+from gateway.service.decisions import require
+from gateway.service.facts import Facts
+from gateway.service.scene import Scene
+from gateway.service.task import OpenTask
+from gateway.storage import tasks
+
+log = logging.getLogger("gateway.service")
+
+_SEE_EVERY_TASK = {"approver", "operator", "auditor"}
+_SCANNED_PER_PAGE = 2000
+
+
+def view(scene: Scene, _: None) -> dict[str, Any]:
+    task = scene.task()
+    actions = {ref.digest: task.family.get(ref.chunk) for ref in pending.listed(task)}
+    facts = [pending.action_facts(scene, task, digest, action) for digest, action in actions.items()]
+    needs = require(scene, "view", task, {"actions": facts}).decision.needs
+    if not actions.keys() <= needs.keys():
+        raise PolicyUnavailable("the policy does not say what the pending actions need; correct its `needs`")
+    return summary(task) | {
+        "pending_actions": [
+            _pending(scene, task, actions[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
+        ],
+        "rejections": [pending.shown_rejection(task, rejection) for rejection in task.record.rejections],
+    }
+
+
+def list_tasks(scene: Scene, ask: ListTasks) -> dict[str, Any]:
+    """A page can be short, even empty, and still have a `next`: tags are sealed, so they are matched one by one."""
+    identity = scene.caller.identity
+    own_only = not _SEE_EVERY_TASK & set(scene.caller.roles)
+    require(scene, "list_tasks", None, {"request": {"own_only": own_only}})
+    columns = {"status": ask.status, "agent_type": ask.agent_type, "pending": ask.pending}
+    owner = ask.owner or (identity.subject if own_only else None)
+    scanned = _SCANNED_PER_PAGE if ask.tag or own_only else ask.limit
+    rows = tasks.page(scene.tx, scene.tenant.name, ask.after or "", scanned + 1, owner=owner, **columns)
+    found: list[dict[str, Any]] = []
+    for position, row in enumerate(rows):
+        if position == scanned or len(found) == ask.limit:
+            return {"tasks": found, "next": rows[position - 1].name}
+        try:
+            task = scene.glance_at(row)
+        except IntegrityError:
+            log.error("the record of task %r fails its seal, and is left out of the list", row.uid)
+            continue
+        record = task.record
+        if (not own_only or record.owner == identity) and (ask.tag is None or ask.tag in record.tags):
+            found.append(summary(task))
+    return {"tasks": found, "next": None}
+
+
+def summary(task: OpenTask) -> dict[str, Any]:
+    record = task.record
+    return {
+        "task_id": record.name,
+        "status": record.status,
+        "epoch": record.epoch,
+        "owner": record.owner.model_dump(),
+        "scopes": record.scopes,
+        "tags": record.tags,
+        "agent_type": record.agent_type,
+        "checkpoint_id": record.head,
+        "seq": record.seq,
+        "created_at": timestamp(record.created_at),
+        "updated_at": timestamp(record.updated_at),
+        "last_review": shown_review(task),
+    }
+
+
+def shown_review(task: OpenTask) -> dict[str, Any] | None:
+    review = task.record.last_review
+    return None if review is None else review.model_dump() | {"at": timestamp(review.at)}
+
+
+def _pending(scene: Scene, task: OpenTask, action: pending.Action, facts: Facts, needs: ActionNeeds) -> dict[str, Any]:
+    digest = facts["digest"]
+    if facts["redacted"]:
+        status = "redacted"
+    elif pending.has_run(task, digest):
+        status = "started"
+    else:
+        status = "ready" if needs.approvals_valid >= needs.approvals_required else "awaiting_approval"
+    live = [given for given in task.record.approvals if given.digest == digest and given.expires_at > scene.now]
+    return {
+        "action": action,
+        "digest": digest,
+        "status": status,
+        "approvals_required": needs.approvals_required,
+        "approvals_valid": needs.approvals_valid,
+        "approvals": [*map(pending.shown_approval, live)],
+        "ran_in": facts["ran_in"],
+    }

@@ -1,0 +1,161 @@
+"""gateway.toml, with `GATEWAY_*` variables laid over it. docs/settings.md describes each setting."""
+
+import codecs
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from gateway.identity.settings import IdentitySettings
+from gateway.model.encoding import visible
+from gateway.model.errors import ConfigurationError
+from gateway.model.limits import Limits
+from gateway.policy.settings import PolicySettings
+from gateway.redaction.settings import RedactionSettings
+from gateway.sealing.keyring_settings import KeySettings
+from gateway.storage.settings import StorageSettings
+
+FILE_NAME = "gateway.toml"
+
+_DAY = 86_400
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True, allow_inf_nan=False)
+
+
+class Lifetimes(Table):
+    resume_token_seconds: int = Field(60, ge=1, le=3600)
+    grant_seconds: int = Field(300, ge=1, le=_DAY)
+    approval_seconds: int = Field(_DAY, ge=1)
+    longest_approval_seconds: int = Field(30 * _DAY, ge=1, le=3660 * _DAY)
+
+    @model_validator(mode="after")
+    def _default_is_allowed(self) -> Self:
+        if self.approval_seconds > self.longest_approval_seconds:
+            raise ValueError("approval_seconds is above longest_approval_seconds; lower one or raise the other")
+        return self
+
+
+class GrantSettings(Table):
+    audience: str = Field("tools", min_length=1, max_length=200)
+
+
+class ResolverSettings(Table):
+    """One `[[resolvers]]` entry: where the versions of the URIs under a prefix come from."""
+
+    prefix: str = Field(min_length=1)
+    root: Path | None = None
+    plugin: str | None = Field(None, pattern=r"^\w+(\.\w+)*:\w+$")
+    timeout_seconds: float = Field(2.0, gt=0, le=60)
+    tenants: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.root is None) == (self.plugin is None):
+            raise ValueError('set either root, a folder, or plugin, such as "package.module:function"')
+        return self
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="GATEWAY_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        hide_input_in_errors=True,
+    )
+
+    storage: StorageSettings = Field(default_factory=StorageSettings)
+    keys: KeySettings = Field(default_factory=KeySettings)
+    identity: IdentitySettings = Field(default_factory=IdentitySettings)
+    policy: PolicySettings = Field(default_factory=PolicySettings)
+    redaction: RedactionSettings = Field(default_factory=RedactionSettings)
+    limits: Limits = Field(default_factory=Limits)
+    lifetimes: Lifetimes = Field(default_factory=Lifetimes)
+    grants: GrantSettings = Field(default_factory=GrantSettings)
+    resolvers: list[ResolverSettings] = []
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """Where gateway.toml is. Relative paths start here."""
+        return self._folder
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(config: Path | None = None, overrides: dict[str, Any] | None = None) -> Settings:
+    """`config` is the file or its folder. By default it is `GATEWAY_CONFIG`, or else the current folder."""
+    path = Path(config or os.environ.get("GATEWAY_CONFIG") or ".").absolute()
+    if path.is_dir():
+        path /= FILE_NAME
+    try:
+        settings = Settings(**_merged(_read(path), overrides or {}))
+    except ValidationError as error:
+        problems = "; ".join(_problem(details) for details in error.errors(include_input=False)[:5])
+        raise ConfigurationError(visible(f"in {path} or a GATEWAY_ variable, {problems}")) from None
+    except SettingsError as error:
+        raise ConfigurationError(f"{error}; a GATEWAY_ variable that holds a list or a table must be JSON") from None
+    settings._folder = path.parent
+    _anchor(settings, path.parent)
+    return settings
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        tables = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except FileNotFoundError:
+        raise ConfigurationError(f"there is no {path}; run `gateway init`, or name the file with --config") from None
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}; check its permissions") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"{path} is not TOML: {visible(str(error))}; correct it there") from None
+    for name in tables.keys() - Settings.model_fields.keys():
+        meant = difflib.get_close_matches(name, Settings.model_fields, n=1)
+        remedy = f"did you mean [{meant[0]}]?" if meant else f"the tables are {', '.join(Settings.model_fields)}"
+        raise ConfigurationError(f"in {path}, {visible(name)} is not a table of settings; {remedy}")
+    return tables
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {key: _merged(base[key], value) for key, value in over.items() if type(value) is type(base.get(key)) is dict}
+    return base | over | both
+
+
+def _problem(details: Any) -> str:
+    where = ".".join(map(str, details["loc"]))
+    if details["type"] == "extra_forbidden":
+        return f"{where} is not a setting; check its spelling against docs/settings.md"
+    return f"{where} is refused: {details['msg'].removeprefix('Value error, ')}"
+
+
+def _anchor(value: Any, folder: Path) -> Any:
+    """Make every path absolute, so that it means the same wherever the command is run."""
+    if isinstance(value, Path):
+        return folder / value.expanduser()
+    if isinstance(value, list):
+        return [_anchor(item, folder) for item in value]
+    if isinstance(value, BaseModel):
+        for name in type(value).model_fields:
+            if (anchored := _anchor(getattr(value, name), folder)) != getattr(value, name):
+                setattr(value, name, anchored)
+    return value
