@@ -1,0 +1,5 @@
+"""A real gateway on real OPA for your tests: `with TemporaryGateway() as gateway:`. See docs/testing.md."""
+
+from gateway.testing._gateway import ControlledClock, TemporaryGateway
+
+__all__ = ["ControlledClock", "TemporaryGateway"]
