@@ -30,7 +30,7 @@ class Bucket:
         except (exceptions.BaseError, ValueError, OSError):
             raise ConfigurationError(
                 f"the {role} cannot be opened; write its URL as s3://bucket/prefix or gs://bucket/prefix, "
-                "and put credentials and the endpoint under [storage.objects]"
+                "and check the credentials, endpoint and files under [storage.objects]"
             ) from None
 
     def get(self, path: str) -> tuple[bytes, Any] | None:

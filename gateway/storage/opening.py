@@ -15,7 +15,7 @@ from gateway.storage.sqlite import SqliteDatabase
 from gateway.storage.witness import FolderWitness, Witness
 
 _POSTGRES = ("postgresql", "postgres", "postgresql+psycopg")
-_MISTYPED_URL = re.compile(r"(postgres|postgresql|rediss?|s3|gs|sqlite|file):|.*\b(password|dbname)\s*=|.*:.*@", re.I)
+_MISTYPED_URL = re.compile(r"(postgres(ql)?|rediss?|s3|gs|sqlite|file):|.*\b(password|dbname) *=|[^/:]{2,}:.*@", re.I)
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def _connection_parameters(url: str, timeout: float) -> dict[str, Any]:
         given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
     except (psycopg.Error, UnicodeError):
         raise ConfigurationError(
-            "`database` under [storage] is not a valid PostgreSQL URL; write postgresql://user:password@host:port/name, "
+            "`database` under [storage] is not a valid PostgreSQL URL; write postgresql://user:password@host/name, "
             "percent-encode special characters, and use only libpq's parameters"
         ) from None
     seconds = max(2, round(timeout))

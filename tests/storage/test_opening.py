@@ -1,12 +1,13 @@
 import secrets
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from pydantic import ValidationError
 
 from gateway.model.errors import ConfigurationError
-from gateway.storage.settings import StorageSettings, without_secrets
+from gateway.storage.settings import ObjectSettings, StorageSettings, without_secrets
 from tests.storage.helpers import shown
 
 PASSWORD = secrets.token_hex(8)
@@ -86,3 +87,11 @@ def test_the_default_storage_loads_no_optional_driver(tmp_path):
         "print({'psycopg', 'redis', 'obstore', 'alembic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+def test_the_manual_has_a_valid_example_and_names_every_setting(request):
+    page = (request.config.rootpath / "docs" / "storage.md").read_text(encoding="utf-8")
+    example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
+    assert StorageSettings(**example["storage"]).objects.region == "eu-central-1"
+    names = {*StorageSettings.model_fields, *ObjectSettings.model_fields} - {"objects"}
+    assert {name for name in names if f"`{name}`" not in page} == set()
