@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable
 from typing import ClassVar, Self
 
 from gateway.client._flows import ASYNCIO, THREADS, Awaiting, Blocking, Flow, Runtime, operation
@@ -18,15 +17,14 @@ from gateway.client._transports import (
     AsyncLocalTransport,
     HttpTransport,
     LocalTransport,
-    Transport,
     Trust,
 )
 
 
 class BaseClient(Holding[T], Reading, Steering):
     _runtime: ClassVar[Runtime]
-    _http: ClassVar[Callable[[str, float, Trust], Transport]]
-    _local: ClassVar[Callable[[str | os.PathLike[str]], Transport]]
+    _http: ClassVar[type[HttpTransport | AsyncHttpTransport]]
+    _local: ClassVar[type[LocalTransport | AsyncLocalTransport]]
     _owns_transport = True
 
     def __init__(
@@ -45,7 +43,7 @@ class BaseClient(Holding[T], Reading, Steering):
         `timeout` is in seconds, for each attempt. `ca` is a PEM file of authorities to trust, or an SSLContext.
         `on_redaction(task_id, redactions)` hears of every secret that this client or the gateway left out.
         """
-        transport = type(self)._http(url, timeout, ca)
+        transport = self._http(url, timeout, ca)
         self._session = Session(transport, self._runtime, token, retries, secrets or Secrets(), on_redaction)
 
     @classmethod

@@ -44,14 +44,18 @@ class Reading:
         tag: str | None = None,
         owner: str | None = None,
         agent_type: str | None = None,
+        pending: bool | None = None,
         after: str | None = None,
         limit: int | None = None,
     ) -> Flow[Batch[TaskSummary]]:
-        """The tasks that the caller may see, fetched a page at a time as you iterate."""
+        """The tasks that the caller may see, fetched a page at a time as you iterate.
+
+        `pending` picks those with pending actions, or those without.
+        """
 
         def page(cursor: str | None, size: int) -> Flow[tuple[list[TaskSummary], str | None]]:
             filters: dict[str, Any] = {"status": status, "tag": tag, "owner": owner, "agent_type": agent_type}
-            answer = yield from self._session.call("list_tasks", **filters, after=cursor, limit=size)
+            answer = yield from self._session.call("list_tasks", **filters, pending=pending, after=cursor, limit=size)
             return answer.tasks, answer.next
 
         return _paged(page, after, limit, 200)

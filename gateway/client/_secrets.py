@@ -177,7 +177,7 @@ def _rewrite(
         return value
     if len(path) > jsonvalue.MAX_DEPTH:
         raise InvalidValue(f"{jsonvalue.path_text(path[0], path[1:])} is nested too deeply or holds itself; flatten it")
-    if type(value) is list:
+    if isinstance(value, list):
         items = []
         for index, item in enumerate(value):
             items.append(_rewrite(item, change, [*path, index], found))

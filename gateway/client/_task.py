@@ -93,15 +93,17 @@ class BaseTask:
         milestone: bool | str = False,
         namespace: str = "",
         label: str | None = None,
+        needs: Collection[str] | None = None,
     ) -> Flow[Saved]:
         """Save a checkpoint, sending only what changed. Raises Fenced if this worker no longer holds the task.
 
         `record`, `metadata`, `agent` and `schema_version` stay as they are unless given; `record={}` clears the record.
-        A save in a `namespace` is a framework's side line, and leaves this object's attributes alone.
+        A save in a `namespace` is a framework's side line, and leaves this object's attributes alone. `needs` names
+        the labels, in that namespace, of checkpoints that retention must keep for as long as it keeps this one.
         """
         state = self.state if state is _CURRENT else state
         about = {"record": record, "metadata": metadata, "agent": agent, "schema_version": schema_version}
-        draft = self._draft(state, **about, tags=tags, milestone=milestone or None, label=label)
+        draft = self._draft(state, **about, tags=tags, milestone=milestone or None, label=label, needs=needs)
         if namespace:
             saved = yield from self._sender.send(draft.state, self._fields(draft) | {"namespace": namespace})
             yield from self._session.report(self.id, saved.redactions)
