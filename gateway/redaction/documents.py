@@ -58,7 +58,7 @@ def _inspect_manifest(subject: Subject, hit: Any) -> Iterator[Span]:
 DETECTORS = (
     Detector(
         rf'{names.ENDING}(?:"?[,;]["\w]|\t|\\+t|(?:\*\*)? *\|)'
-        rf'|(?:[,;\t]|\\t)[\w "\\-]*{names.ENDING}["\\]*(?:\r?\n|\\[rn])',
+        rf'|(?:[,;\t]|\\t)["\\]*(?:\w[\w -]*)?{names.ENDING}["\\]*(?:\r?\n|\\[rn])',
         _inspect_table,
     ),
     Detector(r"kind: Secret\b", _inspect_manifest),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.redaction import names
-from gateway.redaction.engine import Detector, Span, Subject
+from gateway.redaction.engine import ESCAPE, WORD_START, Detector, Span, Subject, any_of
 
 _ALPHABET = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
 
@@ -25,7 +25,14 @@ _TEXT_GROUP = (
     + _digits(index for index in range(64) if index % 4 < 2)
     + "[A-Za-z0-9+/_-]"
 )
-_BASE64_HINT = rf"(?:\b|_|\\[nrt])(?:(?:{_TEXT_GROUP}){{4}}|(?:[A-Za-z0-9]{{4}})+(?:{_TEXT_GROUP}){{7}})"
+# Inside an image, `+` and `/` are word boundaries by the thousand, so more groups are asked for there.
+_BASE64_HINT = any_of(
+    [
+        rf"(?:^|[^A-Za-z0-9+/]|{ESCAPE})(?:{_TEXT_GROUP}){{4}}",
+        rf"(?:{WORD_START}|_)(?:[A-Za-z0-9]{{4}})*(?:{_TEXT_GROUP}){{7}}",
+    ]
+)
+_LEAD_IN = re.compile(f"{ESCAPE}|[^A-Za-z0-9]".encode())
 _WRAPPED_LINES = re.compile(
     rb"(?:[A-Za-z0-9+/]{60,76}+(?:\r?\n|(?:\\++r)?\\++n) *+)++[A-Za-z0-9+/]++(?:={1,2}|(?![^\s\"'\\]| \w))"
 )
@@ -53,10 +60,10 @@ def decode_base64(run: bytes) -> bytes:
 def _inspect_base64(subject: Subject, hit: Any) -> Iterator[Span]:
     """The whole run goes: a placeholder in the middle would leave base64 that no longer decodes."""
     text, (start, end) = subject.text, hit.span()
-    start += 2 if text.startswith(b"\\", start) else text.startswith(b"_", start)
+    start += len(lead_in[0]) if (lead_in := _LEAD_IN.match(text, start)) else 0
     if 60 <= end - start <= 76 and (wrapped := _WRAPPED_LINES.match(text, start)):
         end = wrapped.end()
-    subject.work.spend(1, size=4 * (end - start))
+    subject.work.spend(1, size=2 * (end - start))
     decoded = decode_base64(text[start:end])
     if len(decoded.translate(None, _CONTROLS)) < 0.95 * len(decoded):
         return
@@ -78,9 +85,9 @@ def _unescaped(escape: bytes, plus: bytes) -> bytes:
     return _ENTITIES.get(escape) or bytes([int(escape[-3:-1], 16 if b"x" in escape else 10)])
 
 
-def _inspect_escapes(subject: Subject, _: Any) -> Iterator[Span]:
-    """Undo one layer of escapes in the whole text, and map what that shows back to the original bytes."""
-    text = subject.text
+def _inspect_escapes(subject: Subject, line: Any) -> Iterator[Span]:
+    """Undo one layer of escapes in a line, and map what that shows back to the original bytes."""
+    text, line_start = line[0], line.start()
     subject.work.spend(sum(map(text.count, (b"%", b"\\", b"&", b"+"))) / 32, size=4 * len(text))
     pieces = _ESCAPE.split(text)
     escapes = pieces[1::2]
@@ -99,10 +106,10 @@ def _inspect_escapes(subject: Subject, _: Any) -> Iterator[Span]:
     for span in found:
         start, end = (offset + shifts[bisect_left(places, offset)] for offset in span[:2])
         is_plain = text.endswith((b":", b" "), 0, start)  # else the quotes around a number would need escaping too
-        yield span._replace(start=start, end=end, quote=span.quote if is_plain else b"")
+        yield span._replace(start=line_start + start, end=line_start + end, quote=span.quote if is_plain else b"")
 
 
 DETECTORS = (
     Detector(_BASE64_HINT, _inspect_base64, _BASE64_HINT + "[A-Za-z0-9+/_-]*={0,2}"),
-    Detector(_ESCAPE_HINT, _inspect_escapes, r"\A"),
+    Detector(_ESCAPE_HINT, _inspect_escapes, f"^.*(?:{_ESCAPE_HINT}).*"),
 )

@@ -1,5 +1,6 @@
 """What every detector is made of. Text is UTF-8 bytes throughout, so RE2's offsets need no conversion."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,10 @@ from gateway.model.errors import InvalidValue
 
 MIB = 1 << 20
 BYTES_PER_STEP = 1024
+ESCAPE = r"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|\[[0-9;]*m)"
+"""A JSON escape or terminal colour code. It ends in a letter or digit, yet a word may start right after it."""
+WORD_START = rf"(?:\b|{ESCAPE})"
+_ESCAPE = re.compile(ESCAPE.encode())
 
 
 class Span(NamedTuple):
@@ -84,6 +89,11 @@ def compiled_set(patterns: tuple[str, ...], anchored: bool = False) -> Any:
         result.Add(f"(?m){pattern}".encode())
     result.Compile()
     return result
+
+
+def after_escape(text: bytes, position: int) -> int:
+    escape = _ESCAPE.match(text, position)
+    return escape.end() if escape else position
 
 
 def any_of(patterns: Iterable[str]) -> str:

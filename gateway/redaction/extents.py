@@ -18,9 +18,13 @@ OPENING = re.compile(rb"""(?:(?:SecretStr|Secret|String)\(|[bru]{1,2}(?=\\*["'])
 
 _ENDS_STRING = rb"""\\*+["'`](?:[\s,;:)}\]>.\\"']|\Z)"""
 _WIDE_PUNCTUATION = rb"\xe2\x80|\xe3\x80|\xef\xbc"
-WORD = re.compile(rb"(?:(?!%s|%s|\\++[nrt]|</)[^\s\x00-\x1f]){1,65536}+" % (_ENDS_STRING, _WIDE_PUNCTUATION))
-LINE = re.compile(rb"(?:(?!%s|\\++[nr])[^\r\n])++" % _ENDS_STRING)
-HEADER = re.compile(rb"""(?:=\\*+"[^\s"\\]*+\\*+"(?![,:]\s*+\\*+"|[}\]])|(?!%s|\\++[nr])[^\r\n])++""" % _ENDS_STRING)
+# A run of backslashes is always taken whole: looking ahead from each of them would take quadratic time.
+WORD = re.compile(
+    rb"(?:[\w+/=.-]++|(?!%s|%s|\\++[nrt]|</)(?:\\++|[^\s\x00-\x1f]))++" % (_ENDS_STRING, _WIDE_PUNCTUATION)
+)
+_IN_LINE = rb"[\w ]++|(?!%s|\\++[nr])(?:\\++|[^\r\n])" % _ENDS_STRING
+LINE = re.compile(rb"(?:%s)++" % _IN_LINE)
+HEADER = re.compile(rb"""(?:=\\*+"[^\s"\\]*+\\*+"(?![,:]\s*+\\*+"|[}\]])|%s)++""" % _IN_LINE)
 
 _NAME_BACKWARDS = re.compile(rb"(?:(?![nrt]\\|m[0-9;]*+\[\x1b)[\w.-])*+")
 _ENDING = re.compile(rf"{names.ENDING}(?![A-Za-z0-9_])".encode())
@@ -103,7 +107,7 @@ def quoted(subject: Subject, start: int, after_quoted_name: bool = False) -> Ext
 def bare(subject: Subject, start: int, extent: re.Pattern[bytes] = WORD) -> bytes:
     match = extent.match(subject.text, start)
     value = match[0] if match else b""
-    subject.work.spend(size=16 * len(value))
+    subject.work.spend(size=8 * len(value))
     return value
 
 

@@ -129,6 +129,7 @@ ENDING = rf"(?i:(?:{_STEMS})s?(?:[_.-]?(?:{'|'.join(sorted(_QUALIFIERS))}))?(?:[
 _ENDING = re.compile(ENDING + r"\Z", re.ASCII)
 _LABEL_BACKWARDS = re.compile(rb"""[\s"'\\:=#\[]{0,12}+([\w.-]{1,48})""")
 _HEADING = re.compile(r"[\w .#()/-]{0,40}")
+_LONGEST_REMEMBERED = 24  # shorter than most tokens, which should not linger in a cache
 LONGEST = 96
 
 
@@ -138,11 +139,14 @@ def words(name: str) -> list[str]:
 
 def meaning(name: str) -> Meaning | None:
     """The secret that a name announces, if any."""
-    return _meaning(name[-LONGEST:]) if _ENDING.search(name[-40:]) else None
+    if len(name) <= _LONGEST_REMEMBERED and name.isidentifier():
+        return _meaning_of_common(name)
+    return _meaning(name[-LONGEST:])
 
 
-@lru_cache(maxsize=4096)
 def _meaning(name: str) -> Meaning | None:
+    if not _ENDING.search(name[-40:]):
+        return None
     if name.endswith(FOREIGN):
         return PASSWORD
     parts = [stem for word in words(name) if (stem := word if word in ("b64", "base64", "s3") else _stem(word))]
@@ -157,6 +161,9 @@ def _meaning(name: str) -> Meaning | None:
         parts[-1] = parts[-1][:-1]
     found = _singular_meaning(parts, name)
     return found.doubted() if found and plural and found is not PASSWORD else found
+
+
+_meaning_of_common = lru_cache(maxsize=4096)(_meaning)
 
 
 def _stem(word: str) -> str:

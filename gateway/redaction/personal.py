@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.redaction import names, values
-from gateway.redaction.engine import Detector, Span, Subject
+from gateway.redaction.engine import WORD_START, Detector, Span, Subject, after_escape
 from gateway.redaction.shapes import Shape
 
 _BRANDS = re.compile(
@@ -23,7 +23,7 @@ _BARE_JSON_NUMBER = re.compile(rb"""(?:"\s*:|\[|[\d"\]}el],)\s*\Z""")
 def _inspect_card(subject: Subject, hit: Any) -> Iterator[Span]:
     """One number in ten passes Luhn, so the nearest telling word decides, and a card network must own the number."""
     text = subject.text
-    start = hit.start() + 2 * text.startswith(b"\\", hit.start())
+    start = after_escape(text, hit.start())
     match = _CARD.match(text, start)
     if match is None or not _BRANDS.fullmatch(match[0].translate(None, b" -")) or not values.passes_luhn(match[0]):
         return
@@ -43,7 +43,7 @@ def _inspect_card(subject: Subject, hit: Any) -> Iterator[Span]:
 
 
 CARD_DETECTOR = Detector(
-    r"(?:\b|\\[nrt])[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4}(?:[0-9]{2})?[ -][0-9]{4})", _inspect_card
+    WORD_START + r"[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4}(?:[ -][0-9]{4}|[0-9]{2})[ -][0-9]{4})", _inspect_card
 )
 
 
@@ -85,7 +85,7 @@ OPTIONAL_SHAPES = {
         Shape(
             "iban",
             r"[A-Z]{2}[0-9]{2} ?[A-Z0-9]{4} ?[0-9]{3}",
-            r"(?:\b|\\[nrt])([A-Z]{2}[0-9]{2}(?:[A-Z0-9]{11,30}"
+            WORD_START + r"([A-Z]{2}[0-9]{2}(?:[A-Z0-9]{11,30}"
             r"|(?: [A-Z0-9]{4}){2}(?: [A-Z0-9]{3}[0-9]){0,5}(?: [0-9]{1,3})?))\b",
             "pay «DE89 3704 0044 0532 0130 00» today",
             _is_iban,

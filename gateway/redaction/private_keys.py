@@ -18,7 +18,8 @@ _WHOLE = re.compile(
 _CUT_SHORT = re.compile(rb"%s(?:%s*+%s{16,}+)++(?:(?:\n|\\++n)%s++(?![ \w]))?" % (_HEADERS, _BREAK, _BASE64, _BASE64))
 # A key written as one string literal a line, or behind line numbers or log prefixes.
 _NEXT_LINE = re.compile(
-    rb"(?:(?!-----)(?:\\++[nrt]|.)){0,48}?([A-Za-z0-9+/]{40,}+=*+|[A-Za-z0-9+/]{2,}+=*+(?=(?:\\++[nr]|[^A-Za-z]){1,24}?-----END))",
+    rb"(?:(?!-----)(?:\\++[nrt]?+|[^\\])){0,48}?([A-Za-z0-9+/]{40,}+=*+"
+    rb"|[A-Za-z0-9+/]{2,}+=*+(?=(?:\\++[nr]|[^A-Za-z]){1,24}?-----END))",
     re.DOTALL,
 )
 _JWK_MEMBER = re.compile(
@@ -29,6 +30,7 @@ _JWK_REACH = 8192
 
 def _inspect_block(subject: Subject, begin: Any) -> Iterator[Span]:
     text, position = subject.text, begin.end()
+    subject.work.spend(1)
     if whole := _WHOLE.match(text, position):
         yield Span(begin.start(), whole.end(), "private_key", True)
         return

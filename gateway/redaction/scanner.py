@@ -27,6 +27,7 @@ MAX_LAYERS = 4
 _PREFIX = PLACEHOLDER_PREFIX.encode()
 _OTHER_KINDS = {"aws_secret_key", "email", "iban", "national_id", "secret"}
 _ENDS_KEY = re.compile(rb'[^"\\]{0,256}+\\*+"\s*+:')
+_UNICODE_ESCAPE = re.compile(rb"u[0-9a-fA-F]{4}")
 _HAS_SUBSTANCE = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
@@ -55,7 +56,7 @@ class Scanner:
         )
         # Only a known kind makes a placeholder, so that `[REDACTED:hunter2]` hides nothing.
         inside = any_of([*sorted(self.kinds), "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
-        self._placeholder = re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\]".encode())
+        self._placeholder = re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\](?:#[0-9]{{1,6}})?".encode())
 
     def detectors_for(self, text: bytes) -> list[Detector]:
         """Those whose hint occurs in the text."""
@@ -76,7 +77,7 @@ class Scanner:
         subject = Subject(text, field, work, decoded)
         spans: list[Span] = []
         for detector in detectors:
-            work.spend(size=len(text) // 4)
+            work.spend(size=len(text) // 8)
             covered = 0
             for hit in compiled(detector.pattern or detector.hint, detector.unicode).finditer(text):
                 work.spend(1)
@@ -142,6 +143,8 @@ def _whole_characters(text: bytes, span: Span) -> tuple[int, int]:
     start, end = span.start, span.end
     while text[start] & 0xC0 == 0x80:
         start -= 1
+    if text[start - 1 : start] == b"\\" and _UNICODE_ESCAPE.match(text, start):
+        start -= len(run := text[max(0, start - 32) : start]) - len(run.rstrip(b"\\"))
     while end < len(text) and text[end] & 0xC0 == 0x80:
         end += 1
     return start, end

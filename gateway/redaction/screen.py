@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+_CONTAINER_SIZE = 32
 _BATCH = 256  # strings joined at a time
 
 
@@ -15,7 +16,7 @@ class Suspects:
 
     ids: set[int]  # of strings, and of every container on the way to a suspect
     keys: set[str]
-    size: int = 0  # of all text, in bytes
+    size: int  # of the whole value, roughly, in bytes
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Screen:
                     parents.append(index)
             text_ends.append(len(texts))
 
-        suspects = Suspects(set(), keys.keys() & self.telling_keys)
+        suspects = Suspects(set(), keys.keys() & self.telling_keys, _CONTAINER_SIZE * len(containers))
         holders = []
         value_count = len(texts)
         texts += keys

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.redaction import extents, names, values
-from gateway.redaction.engine import Detector, Span, Subject
+from gateway.redaction.engine import WORD_START, Detector, Span, Subject, after_escape
 from gateway.redaction.extents import QUOTE
 from gateway.redaction.names import Expect, Meaning
 
@@ -35,7 +35,7 @@ _REACH = 72  # bytes between a name and its value
 
 def _inspect(subject: Subject, hit: Any) -> Iterator[Span]:
     text = subject.text
-    found = extents.name_at(text, hit.start())
+    found = extents.name_at(text, after_escape(text, hit.start()))
     if found is None or found[1].expect in (Expect.CARD, Expect.HEADER):
         return
     (name_start, name_end), meaning = found
@@ -116,9 +116,8 @@ def _is_last_noun(text: bytes, start: int, value: bytes) -> bool:
 _PASSWORD = (
     rf"(?i:pass(?:w(?:or[dt]|d)|phrase|code|e)|requirepass|storepass|keypass|phrase|mnemonic|{'|'.join(names.FOREIGN)})"
 )
-_OTHER = (
-    r"(?i:secret|token|key|\bpin|\botp|cv[vc]2?|\bpwd?|\bpass|\bauth|(?:security|recovery|backup) code|credentials?)"
-)
+_SHORT = rf"(?:{WORD_START}|_)(?:pin|otp|pwd?|pass|auth)"
+_OTHER = rf"(?i:secret|token|key|cv[vc]2?|(?:security|recovery|backup) code|credentials?|{_SHORT})"
 _UNLIKE_A_WORD = r"(?:\*\*|\xe2\x80[\x9c\x98])?(?:[A-Za-z_+/*.-]*[0-9]|[A-Za-z][a-z]*[A-Z][A-Za-z]*[a-z][A-Z])"
 _CLAUSE = rf"(?:[ ,'][^\n.]*?)?(?: (?:{_VERBS}|-)|:)(?:\s|\\+n|```[a-z]*)+"
 _VALUE = f"(?:{QUOTE}|{_UNLIKE_A_WORD})"

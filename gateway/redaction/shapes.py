@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.redaction import values
-from gateway.redaction.engine import Detector, Span, Subject
+from gateway.redaction.engine import ESCAPE, WORD_START, Detector, Span, Subject
 
 
 def _is_literal(value: bytes) -> bool:
@@ -60,9 +60,8 @@ class Shape:
 
 _Q = r"""\\*["']"""
 _CHAR = r"""[^\s"'`\\]"""
-_START = r"(?:\b|\\[nrt]|\[[0-9;]*m)"
 _ARGUMENT = rf"""(?:'([^'"\n]+)'|\\*"([^"\\\n,:}}\]\s][^"\\\n]*)\\*"|({_CHAR}*[^\s"'`\\.,;)]))"""
-_OPTIONS = r"""(?:[^\n|;&]|\\\n){0,200}?"""
+_OPTIONS = r"""(?:[^\n|;&]|\\\n)*?"""  # a counted repeat would make the automaton huge
 _LITERAL = rf"""{_Q}([^"'\\\n]+){_Q}"""
 _ANY_ARGUMENT = rf"""(?:{_Q}[^"'\\\n]*{_Q}|[\w.]+)"""
 _PARAMETER = r"[\w%+/=.~:-]*[\w%+/=~-]"
@@ -128,11 +127,11 @@ SHAPES = (
     _command("ldap(?:search|add|modify)", "-w ", "ldapsearch -D cn=admin -w «<a14>»"),
     Shape("password", " pass:", rf"-pass(?:in|out|word)? pass:{_ARGUMENT}", "openssl rsa -passin pass:«<a14>»"),
     Shape("password", r"--password-stdin|sudo -S|\| *chpasswd",
-          rf"(?:echo|printf) (?:-n )?{_ARGUMENT} *\|[^\n|]{{0,200}}(?:--password-stdin|sudo -S|chpasswd)",
+          rf"(?:echo|printf) (?:-n )?{_ARGUMENT} *\|[^\n|]*?(?:--password-stdin|sudo -S|chpasswd)",
           "echo '«<a14>»' | docker login -u ci --password-stdin"),
     Shape("password", "ConvertTo-SecureString ", rf"ConvertTo-SecureString (?:-String )?{_LITERAL}",
           "ConvertTo-SecureString '«<a14>»' -AsPlainText"),
-    Shape("password", "(?i:identified) (?i:by|with)|PASSWORD '",
+    Shape("password", rf"(?i:identified (?:with \w+ )?by) {_Q}|PASSWORD '",
           rf"(?:(?i:identified (?:with \w+ )?by)|PASSWORD) {_LITERAL}",
           "CREATE USER app IDENTIFIED BY '«<a14>»';"),
     Shape("password", r"auth ?= ?\(|(?:Auth|Credentials?|login|authenticate)\(",
@@ -154,7 +153,7 @@ SHAPES = (
     Shape("cookie", r""" -b ["'\\]*[\w.-]+=""", rf"""curl{_OPTIONS} -b (?:{_Q})?[\w.-]+=([^\s"'\\;]+)""",
           "curl -b sid=«<a32>» https://example.com", values.is_opaque),
     # Prose that names the secret afterwards
-    Shape("credential", _NAMED_AFTER, rf"""({_CHAR}+)(?:{_Q}|`)?{_NAMED_AFTER}""",
+    Shape("credential", _NAMED_AFTER, rf"""{ESCAPE}?({_CHAR}+)(?:{_Q}|`)?{_NAMED_AFTER}""",
           "use «<a10>7» as the password", lambda value: values.is_opaque(value) and not value.endswith((b")", b"*"))),
     # Key files
     Shape("private_key", "Private-Lines: ",
@@ -164,9 +163,9 @@ SHAPES = (
     # Tokens whose mark is not at their start
     _token("telegram_token", "[0-9]:AA", r"([0-9]{6,12}:AA[\w-]{30,})", "«<d10>:AA<w33>»"),
     _token("discord_token", r"\.[GXYZCD][\w-]{5}\.[\w-]{4}",
-           rf"{_START}([MNO][\w-]{{22,27}}\.[\w-]{{6}}\.[\w-]{{27,40}})",
+           rf"{WORD_START}([MNO][\w-]{{22,27}}\.[\w-]{{6}}\.[\w-]{{27,40}})",
            "«MT<a24>.G<a5>.<w38>»"),
-    _token("mailchimp_key", "[0-9a-f]-us[0-9]", rf"{_START}([0-9a-f]{{32}}-us[0-9]{{1,2}})\b", "«<h32>-us14»"),
+    _token("mailchimp_key", "[0-9a-f]-us[0-9]", rf"{WORD_START}([0-9a-f]{{32}}-us[0-9]{{1,2}})\b", "«<h32>-us14»"),
     _token("terraform_token", r"\.atlasv1\.", r"([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{50,})", "«<a14>.atlasv1.<a67>»"),
     _token("azure_client_secret", "[0-9]Q~", r"([\w~.-]{3}[0-9]Q~[\w~.-]{30,33}[\w~-])", "«<a3>8Q~<w34>»"),
     _token("azure_key", "JQQJ99", r"([A-Za-z0-9]{52}JQQJ99[A-Za-z0-9]{26,30})", "«<a52>JQQJ99<a26>»"),
@@ -178,7 +177,7 @@ SHAPES = (
     _token("salesforce_token", "!A[QR]", r"(00D[A-Za-z0-9]{12,15}!A[\w.]{40,}\w)", "«00D<a12>!AQ<a94>»"),
     _token("newrelic_key", "NRAL", r"([0-9a-zA-Z]{36}NRAL)\b", "«<h32>FFFFNRAL»"),
     _token("stripe_client_secret", "_secret_[A-Za-z]*[A-Z0-9]",
-           rf"{_START}(?:pi|seti|cs)_\w+_secret_([A-Za-z0-9]{{20,}})",
+           rf"{WORD_START}(?:pi|seti|cs)_\w+_secret_([A-Za-z0-9]{{20,}})",
            "pi_<a24>_secret_«<a25>»"),
 )
 # fmt: on

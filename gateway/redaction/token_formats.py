@@ -51,11 +51,11 @@ TOKEN_FORMATS = (
     # This gateway, and open standards
     _T("gateway_lease", "cgl_", _word(43), "cgl_<w43>", "anywhere"),
     _T("jwt", "eyJ|eyAi|ewog", r"[\w-]{8,4096}+={0,2}\.(?:e[wy][\w-]{6,}+|e30)={0,2}(?:\.[\w-]*+)?",
-       "eyJhbGciOiJFZERTQSJ9.eyJ<w60>.<w86>", "anywhere"),
+       "eyJhbGciOiJFZERTQSJ9.eyJ<w60>.<w86>"),
     _T("jwt", "eyJ", r"[\w-]{8,4096}+\.[\w-]{0,1024}+\.[\w-]{12,64}+\.[\w-]{8,}+(?:\.[\w-]++)?",
        "eyJhbGciOiJkaXIifQ..<w16>.<w80>.<w22>"),
     _T("jwt", "eyJhbGci|eyJ0eXAi|eyJraWQi", r"[\w-]{4,4096}+\.[\w-]{4,4096}+\.[\w-]{16,}+",
-       "eyJhbGci<a12>.<a40>.<w43>"),
+       "eyJhbGci<a12>.<a40>.<w43>", "anywhere"),
     _T("paseto", r"v[1-4]\.(?:local|public)\.", _dotted(40), "v4.local.<w120>"),
     _T("age_key", "AGE-SECRET-KEY-1", _alnum(50), "AGE-SECRET-KEY-1<u58>"),
     # Clouds and hosting

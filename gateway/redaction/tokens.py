@@ -6,12 +6,9 @@ from functools import cache
 from typing import Any
 
 from gateway.redaction import names, values
-from gateway.redaction.engine import Detector, Span, Subject, any_of, compiled_set
+from gateway.redaction.engine import WORD_START, Detector, Span, Subject, after_escape, any_of, compiled_set
 from gateway.redaction.token_formats import TOKEN_FORMATS, TokenFormat
 
-# Besides a word boundary, a token may follow an underscore, an escape such as `\n`, or a terminal colour code.
-LEAD_IN = r"(?:_|\\[nrt]|\\u[0-9a-fA-F]{4}|\[[0-9;]*m)"
-_LEAD_IN = re.compile(LEAD_IN.encode())
 _PREFIXES = tuple(form.prefix for form in TOKEN_FORMATS)
 _LONGEST_PREFIX = 40
 _AWS_SECRET = re.compile(rb"(?:(?<![A-Za-z0-9+/\\])|(?<=\\[nt]))[A-Za-z0-9+/]{40}(?![A-Za-z0-9+/=])")
@@ -26,10 +23,9 @@ def _matcher(index: int) -> re.Pattern[bytes]:
 
 
 def _inspect(subject: Subject, hit: Any) -> Iterator[Span]:
-    text, start = subject.text, hit.start()
-    if lead_in := _LEAD_IN.match(text, start):
-        start = lead_in.end()
-    glued = not lead_in and text[start - 1 : start].isalnum()
+    text = subject.text
+    start = after_escape(text, hit.start()) + text.startswith(b"_", hit.start())
+    glued = start == hit.start() and text[start - 1 : start].isalnum()
     for index in sorted(compiled_set(_PREFIXES, True).Match(text[start : start + _LONGEST_PREFIX]) or ()):
         form = TOKEN_FORMATS[index]
         match = None if glued and form.stands != "anywhere" else _matcher(index).match(text, start)
@@ -75,4 +71,4 @@ def _prefixes(anywhere: bool) -> str:
     return any_of(form.prefix for form in TOKEN_FORMATS if (form.stands == "anywhere") == anywhere)
 
 
-DETECTOR = Detector(rf"(?:\b|{LEAD_IN}){_prefixes(False)}|{_prefixes(True)}", _inspect)
+DETECTOR = Detector(rf"(?:{WORD_START}|_){_prefixes(False)}|{_prefixes(True)}", _inspect)

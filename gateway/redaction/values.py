@@ -193,8 +193,8 @@ def _fits(value: bytes, meaning: Meaning) -> bool:
         case Expect.EVERYTHING:
             return bool(value)
         case Expect.OPAQUE:
-            is_word_piece = len(value) < 10 and meaning.kind != "password" and not _DIGIT.search(value)
-            return is_opaque(value) and not is_word_piece
+            is_word_piece = len(value) < 10 and meaning.kind == "token"  # a model's token, that is
+            return not is_word_piece and is_opaque(value)
         case Expect.ROWS | Expect.ROW:
             return False
         case Expect.DIGITS:

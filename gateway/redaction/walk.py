@@ -34,6 +34,7 @@ class Walk:
     def __init__(self, scanner: Scanner, screen: Screen, lookup: Lookup, suspects: Suspects, work: Work) -> None:
         self.findings: list[tuple[tuple[Step, ...], str]] = []
         self._scanner, self._screen, self._lookup, self._suspects, self._work = scanner, screen, lookup, suspects, work
+        self._plain_keys: set[str] = set()  # scanned already, and without a secret
 
     def enter(self, place: Place, step: Step, shown: Step, meaning: Meaning | None = None) -> Place:
         """The place one step down. `shown` is the step without its secrets, and `meaning` what a neighbour says."""
@@ -47,7 +48,12 @@ class Walk:
         return Place((*place.steps, shown), field, meaning, exemptions)
 
     def clean_key(self, key: str, place: Place) -> tuple[str, list[str]]:
-        return self._clean(key, Place(place.steps, "", None, place.exemptions), True)
+        if key in self._plain_keys:
+            return key, []
+        new_key, kinds = self._clean(key, Place(place.steps, "", None, place.exemptions), True)
+        if not kinds and not place.exemptions:
+            self._plain_keys.add(key)
+        return new_key, kinds
 
     def visit(self, value: Any, place: Place) -> Any:
         kind = type(value)
@@ -87,7 +93,7 @@ class Walk:
 
     def _visit_object(self, members: dict[str, Any], place: Place) -> dict[str, Any]:
         ids, suspect_keys = self._suspects.ids, self._suspects.keys
-        self._work.spend(0.25 + len(members) / 256)
+        self._work.spend(0.125)
         named = siblings.in_object(members, self._lookup)
         changes: dict[str, tuple[str, Any]] = {}
         numbers: dict[str, int] = {}
@@ -137,7 +143,7 @@ class Walk:
     def _spans(self, text: bytes, place: Place, scan: bool) -> list[Span]:
         spans = self._scanner.find(text, place.field, self._work) if scan else []
         if place.meaning:
-            self._work.spend(0.25)
+            self._work.spend(0.125, size=len(text))
             spans += values.secrets_in(text, place.meaning)
         return spans
 
