@@ -2,17 +2,19 @@
 
 1. A trusted log key signed the head.
 2. Each block's hashes are in the head's tree, and each event has its hash, up to the head's size and no further.
-3. Each save comes with its seal, by a trusted seal key.
+   In a task's or a checkpoint's evidence each event has a proof of its own, and excerpts.py checks the choice.
+3. Each save comes with its seal, by a trusted seal key. Inputs and policies match their decisions.
 4. The events keep the rules in rules.py.
 5. Restores cite authentic heads, and lead to the head's generation.
 6. The log extends the earlier head, if one is given.
+7. No key signed the head or a seal at a position from which it is marked as compromised.
 
 Left to the caller: that the keys are the deployment's, the tenant the one asked for, and the head recent enough.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,18 +22,28 @@ import orjson
 from pydantic import ValidationError
 
 from gateway.audit.evidence import BLOCK_SIZE
-from gateway.audit.failures import EXPORT_AGAIN, NotEvidence, VerificationFailed
+from gateway.audit.excerpts import TaskCheck, require_save_of
+from gateway.audit.failures import EXPORT_AGAIN, SIGNED_FAULT, NotEvidence, VerificationFailed
 from gateway.audit.heads import Head, verify_head
+from gateway.audit.inputs import Inputs, read_inputs
 from gateway.audit.merkle import HASH_BYTES, Frontier, leaf_hash, proves_inclusion, root_of
 from gateway.audit.reading import Reader, head_note, read_lines
 from gateway.audit.rules import Rules
 from gateway.model.encoding import from_b64
-from gateway.model.errors import IntegrityError
+from gateway.model.errors import IntegrityError, InvalidValue
 from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
-from gateway.model.seal import Seal
+from gateway.model.seal import Manifest, Seal
 
 __all__ = ["NotEvidence", "Restore", "Summary", "VerificationFailed", "head_note", "read_lines", "verify"]
+
+_BESIDE_AN_EVENT = ("seal", "detail", "bundle")
+_SIGNED_OR_LEFT_OUT = (
+    "Either events were left out of this file or the log breaks a rule; export again, and if that fails too, "
+    "verify the tenant's evidence"
+)
+_Read = tuple[int, Event, Inputs]
+_Progress = Callable[[int, int], object]
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,12 @@ class Summary:
     """Events by type."""
     denials: int
     restores: tuple[Restore, ...]
+    task: str | None = None
+    """Set if the evidence is of one task, or of one of its checkpoints."""
+    manifest: Manifest | None = None
+    """Set if it is of one checkpoint."""
+    last_time: str | None = None
+    """When the last event in the file was logged."""
 
     @property
     def tenant(self) -> str:
@@ -60,7 +78,7 @@ class Summary:
 
     @property
     def events(self) -> int:
-        return self.head.size
+        return sum(self.counts.values())
 
     @property
     def releases(self) -> int:
@@ -74,58 +92,120 @@ def verify(
     since: str | None = None,
     progress: Callable[[int, int], object] | None = None,
     on_event: Callable[[int, Event], object] | None = None,
+    on_decision: Callable[[int, Event, Inputs], object] | None = None,
 ) -> Summary:
     """Check an evidence file. Raises VerificationFailed at the first fault, or NotEvidence.
 
     `since` is an earlier signed head. `progress(done, total)` is called after each block of events.
     `on_event(record, event)` sees each event that passed; a later one can still fail the whole file.
+    `on_decision(record, event, inputs)` also gets whatever the file holds of a decision's input and policy.
     """
     reader = Reader(lines)
     with _located(reader):
         header = reader.header()
         head = _head(header, keys)
-    log = _Log(head, keys, since)
+    scope, task = header["scope"], header.get("task")
+    if since is not None and scope != "tenant":
+        raise InvalidValue(f"only a tenant's evidence can be held against an earlier head, and this is a {scope}'s")
+    log = _Log(head, keys, since, whole=scope == "tenant")
+    read = {"tenant": _whole_log, "task": _one_task, "checkpoint": _one_checkpoint}[scope]
+    last_time = None
     with _located(reader):
-        for block in range(_block_count(head)):
-            for record, expected in enumerate(_block_hashes(reader, block, head), block * BLOCK_SIZE):
-                event = log.read_event(reader, record, expected)
-                if on_event is not None:
-                    on_event(record, event)
-            if progress is not None:
-                progress(record + 1, head.size)
+        for record, event, inputs in read(reader, header, log, progress or (lambda *_: None)):
+            log.counts[event.type] += 1
+            log.denials += event.outcome == "deny"
+            last_time = event.time
+            if on_event is not None:
+                on_event(record, event)
+            if on_decision is not None and event.type == "decision":
+                on_decision(record, event, inputs)
         reader.finish()
-    log.finish()
-    return Summary(head, header["head"], dict(log.counts), log.denials, tuple(log.restores))
+    if scope != "checkpoint":
+        log.finish()
+    found = dict(log.counts), log.denials, tuple(log.restores)
+    return Summary(head, header["head"], *found, task=task, manifest=log.manifest, last_time=last_time)
+
+
+def _whole_log(reader: Reader, _: dict[str, Any], log: "_Log", progress: _Progress) -> Iterator[_Read]:
+    head = log.head
+    for block in range(_block_count(head)):
+        for record, expected in enumerate(_block_hashes(reader, block, head), block * BLOCK_SIZE):
+            yield log.read_event(reader, record, expected)
+        progress(record + 1, head.size)
+
+
+def _one_task(reader: Reader, header: dict[str, Any], log: "_Log", progress: _Progress) -> Iterator[_Read]:
+    check = TaskCheck(header["task"], log.head, *log.read_proven(reader, "the cover")[:2])
+    while not check.ended:
+        record, event, inputs = log.read_proven(reader, "one of the task's events")
+        try:
+            own = check.is_own(record, event)
+            log.follow(record, event, own=own)
+        except VerificationFailed as failure:
+            failure.record = record
+            if failure.why.endswith(SIGNED_FAULT):  # in part of a log, the fault may only be what is left out
+                failure.why = failure.why.removesuffix(SIGNED_FAULT) + _SIGNED_OR_LEFT_OUT
+            raise
+        if own:
+            yield record, event, inputs
+            if check.ended or check.counted % BLOCK_SIZE == 0:
+                progress(check.counted, check.covers.events)
+    check.finish()
+
+
+def _one_checkpoint(reader: Reader, header: dict[str, Any], log: "_Log", progress: _Progress) -> Iterator[_Read]:
+    record, event, inputs = log.read_proven(reader, "the checkpoint's save", keep_manifest=True)
+    require_save_of(header["task"], header["checkpoint"], event)
+    yield record, event, inputs
+    progress(1, 1)
 
 
 class _Log:
     """What the events so far have shown."""
 
-    def __init__(self, head: Head, keys: PublicKeys, since: str | None) -> None:
+    def __init__(self, head: Head, keys: PublicKeys, since: str | None, *, whole: bool) -> None:
         self.head = head
+        self.manifest: Manifest | None = None
         self.counts: Counter[str] = Counter()
         self.denials = 0
         self.restores: list[Restore] = []
         self._keys = keys
-        self._rules = Rules()
+        self._rules = Rules(whole=whole)
         self._since = None if since is None else self._other_head(since, "since", "the earlier head")
         self._prefix = Frontier()
+        self._distrusted_seals = 0
+        self._first_distrusted = 0
 
-    def read_event(self, reader: Reader, record: int, expected: bytes) -> Event:
+    def read_event(self, reader: Reader, record: int, expected: bytes) -> _Read:
         try:
-            line = reader.take("an event", {"record": int, "event": dict}, optional="seal")
+            line = reader.take("an event", {"record": int, "event": dict}, _BESIDE_AN_EVENT)
             event = _event(line, record, expected)
             _check_seal(line, event, self.head.tenant, self._keys)
-            self._rules.check(event)
-            if event.type == "restore":
-                self._restore(event, record)
+            if event.type == "save":
+                self._note_distrust(line["seal"]["signatures"][0]["keyid"], record)
+            self.follow(record, event)
+            inputs = read_inputs(reader, line, event)
             self._follow_since(expected)
         except VerificationFailed as failure:
             failure.record = record
             raise
-        self.counts[event.type] += 1
-        self.denials += event.outcome == "deny"
-        return event
+        return record, event, inputs
+
+    def read_proven(self, reader: Reader, what: str, *, keep_manifest: bool = False) -> _Read:
+        line = reader.take(what, {"record": int, "event": dict, "proof": list}, _BESIDE_AN_EVENT)
+        event = _event(line, line["record"], _proven_hash(line, self.head))
+        manifest = _check_seal(line, event, self.head.tenant, self._keys)
+        if keep_manifest:
+            self.manifest = manifest
+        return line["record"], event, read_inputs(reader, line, event)
+
+    def follow(self, record: int, event: Event, *, own: bool = True) -> None:  # 4
+        if not own:
+            self._rules.admit(event)
+            return
+        self._rules.check(event)
+        if event.type == "restore":
+            self._restore(event, record)
 
     def finish(self) -> None:
         if self._rules.generation != self.head.generation:  # 5
@@ -137,6 +217,20 @@ class _Log:
         since = self._since
         if since is not None and (self._prefix.root != since.root or since.generation > self.head.generation):  # 6
             raise self._diverged(since)
+        if self._distrusted_seals:  # 7, last, since the log keeps these seals for good and the rest is worth checking
+            raise VerificationFailed(
+                f"this save is the first of {self._distrusted_seals} that a key sealed after the position from which "
+                "it is marked as compromised. Every other check passed; review those checkpoints with the operator",
+                code="compromised",
+                record=self._first_distrusted,
+            )
+
+    def _note_distrust(self, kid: str, record: int) -> None:  # 7
+        key = self._keys.find("seal", kid)
+        if key is not None and not key.is_trusted_at(self.head.tenant, record):
+            if not self._distrusted_seals:
+                self._first_distrusted = record
+            self._distrusted_seals += 1
 
     def _other_head(self, note: str, code: str, what: str) -> Head:
         with _failing_as(code, f"{what} does not verify: "):
@@ -190,6 +284,15 @@ class _Log:
 def _head(header: dict[str, Any], keys: PublicKeys) -> Head:  # 1
     with _failing_as("head"):
         head = verify_head(header["head"], keys)
+    trusted = PublicKeys(key for key in keys if key.is_trusted_at(head.tenant, max(0, head.size - 1)))
+    try:
+        verify_head(header["head"], trusted)  # 7
+    except IntegrityError:
+        raise VerificationFailed(
+            "the key that signed the head is marked as compromised from a position that the head covers; "
+            "export the evidence again, and pass this file's head as the earlier one",
+            code="compromised",
+        ) from None
     # A note may carry signatures that nobody checks, but nothing in evidence goes unchecked.
     if header["head"].count("\n") != head.text.count("\n") + 2:
         raise VerificationFailed(f"a signature was added to the head; {EXPORT_AGAIN}", code="head")
@@ -219,6 +322,14 @@ def _block_hashes(reader: Reader, block: int, head: Head) -> list[bytes]:  # 2
     return hashes
 
 
+def _proven_hash(line: dict[str, Any], head: Head) -> bytes:  # 2
+    node = leaf_hash(orjson.dumps(line["event"], option=orjson.OPT_SORT_KEYS))
+    with suppress(TypeError, ValueError):
+        if proves_inclusion([*map(from_b64, line["proof"])], node, line["record"], head.size, head.root):
+            return node
+    raise VerificationFailed(f"the proof does not place this event in the log that the head signs; {EXPORT_AGAIN}")
+
+
 def _event(line: dict[str, Any], record: int, expected: bytes) -> Event:  # 2
     if line["record"] != record:
         raise VerificationFailed(
@@ -235,12 +346,12 @@ def _event(line: dict[str, Any], record: int, expected: bytes) -> Event:  # 2
         ) from None
 
 
-def _check_seal(line: dict[str, Any], event: Event, tenant: str, keys: PublicKeys) -> None:  # 3
+def _check_seal(line: dict[str, Any], event: Event, tenant: str, keys: PublicKeys) -> Manifest | None:  # 3
     if ("seal" in line) != (event.type == "save"):
         why = "only a save comes with a seal" if "seal" in line else "the save comes without its seal"
         raise VerificationFailed(f"{why}; {EXPORT_AGAIN}", code="seal")
     if event.type != "save":
-        return
+        return None
     with _failing_as("seal"):
         seal = Seal.from_envelope(line["seal"])
         manifest = seal.verify(keys)
@@ -249,6 +360,7 @@ def _check_seal(line: dict[str, Any], event: Event, tenant: str, keys: PublicKey
         raise VerificationFailed(
             f"the seal is not that of the checkpoint this event saved; {EXPORT_AGAIN}", code="seal"
         )
+    return manifest
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Ed25519 keys, each with one purpose, and the JWK Set that publishes them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol, get_args
@@ -22,12 +22,17 @@ PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
 class PublicKey:
     purpose: Purpose
     key: Ed25519PublicKey
+    compromised_from: Mapping[str, int] | None = field(default=None, compare=False)
+    """By tenant, the first log position at which the key is not trusted. For a tenant that is not listed, that is 0."""
 
     @cached_property
     def kid(self) -> str:
         """The RFC 7638 thumbprint."""
         members = f'{{"crv":"Ed25519","kty":"OKP","x":"{b64url(self.key.public_bytes_raw())}"}}'
         return b64url(hashlib.sha256(members.encode()).digest())
+
+    def is_trusted_at(self, tenant: str, position: int) -> bool:
+        return self.compromised_from is None or 0 <= position < self.compromised_from.get(tenant, 0)
 
     def accepts(self, signature: bytes, message: bytes) -> bool:
         try:
@@ -45,7 +50,7 @@ class PublicKey:
             "use": "sig",
             "alg": "EdDSA",
             "purpose": self.purpose,
-        }
+        } | ({} if self.compromised_from is None else {"compromised_from": dict(self.compromised_from)})
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,11 @@ class PublicKeys:
     """Trusted keys. A key is only ever found for the purpose that it was published with."""
 
     def __init__(self, keys: Iterable[PublicKey]) -> None:
-        self._keys = {key.kid: key for key in keys}
+        self._keys: dict[str, PublicKey] = {}
+        for key in keys:
+            # In a set joined from older and newer files, an unmarked copy must not hide the mark.
+            if key.kid not in self._keys or key.compromised_from is not None:
+                self._keys[key.kid] = key
 
     def __iter__(self) -> Iterator[PublicKey]:
         return iter(self._keys.values())
@@ -84,7 +93,7 @@ class PublicKeys:
         remedy = "use the deployment's keys/public.jwks.json, or its /.well-known/jwks.json"
         try:
             keys = [
-                PublicKey(jwk["purpose"], Ed25519PublicKey.from_public_bytes(from_b64url(jwk["x"])))
+                PublicKey(jwk["purpose"], Ed25519PublicKey.from_public_bytes(from_b64url(jwk["x"])), _mark(jwk))
                 for jwk in document["keys"]
                 if jwk.get("crv") == "Ed25519" and jwk.get("purpose") in PURPOSES
             ]
@@ -93,6 +102,14 @@ class PublicKeys:
         if not keys:
             raise ConfigurationError(f"the JWK Set holds no gateway key; {remedy}")
         return cls(keys)
+
+
+def _mark(jwk: dict[str, Any]) -> dict[str, int] | None:
+    if "compromised_from" not in jwk:
+        return None
+    if any(type(position) is not int for position in jwk["compromised_from"].values()):
+        raise ValueError("a position is not a whole number")
+    return dict(jwk["compromised_from"])
 
 
 class Keys(Protocol):

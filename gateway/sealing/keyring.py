@@ -11,7 +11,7 @@ from typing import Any, Self
 from gateway.model.errors import ConfigurationError, Conflict, IntegrityError, InvalidValue, NotFound
 from gateway.model.keys import PublicKeys, Purpose, SigningKey
 from gateway.sealing.keyring_files import RESTORE, locked
-from gateway.sealing.keyring_format import Document
+from gateway.sealing.keyring_format import Document, Version
 from gateway.sealing.keyring_settings import KeySettings, VaultSettings
 from gateway.sealing.keyring_store import KEYRING_FILE, KeyStore
 from gateway.sealing.wrappers import NOT_AUTHENTIC, KeyWrapper
@@ -79,6 +79,16 @@ class Keyring:
     def version(self) -> int:
         """The version that signs and wraps now."""
         return self._current().document.active
+
+    def versions(self) -> list[Version]:
+        """Oldest first."""
+        return [version.model_copy(deep=True) for version in self._current().document.versions]
+
+    @staticmethod
+    def version_of(wrapped: bytes) -> int | None:
+        """Which version claims to have wrapped it."""
+        is_readable = len(wrapped) >= _HEADER.size and wrapped[0] == _WRAP_FORMAT
+        return int(_HEADER.unpack_from(wrapped)[1]) if is_readable else None
 
     def wrap(self, key: bytes, context: bytes) -> bytes:
         version = self._current().document.current

@@ -10,6 +10,7 @@ from gateway.model.jsonvalue import RawJson
 from gateway.model.seal import Manifest, Seal
 from gateway.sealing import tree
 from gateway.sealing.cipher import damaged
+from gateway.service.distrust import require_trusted_seal
 from gateway.service.scene import Scene
 from gateway.service.task import OpenTask
 from gateway.storage import checkpoints
@@ -117,6 +118,7 @@ def opened(scene: Scene, task: OpenTask, row: Row) -> Checkpoint:
     manifest = verified_manifest(scene, task, row)
     if row.pruned:
         raise Gone("the checkpoint has been pruned; pick another from the task's history")
+    require_trusted_seal(scene, row)
     return Checkpoint(manifest, task.family.get(manifest.about))
 
 

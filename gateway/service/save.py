@@ -14,6 +14,7 @@ from gateway.sealing.tree import Stored
 from gateway.service import checkpoints, decisions, facts, pending
 from gateway.service.checkpoints import Checkpoint
 from gateway.service.cleaning import Cleaner, refuse_secret_ids
+from gateway.service.distrust import Distrusted
 from gateway.service.holding import require_good_standing, require_holder
 from gateway.service.scene import Scene
 from gateway.service.task import OpenTask
@@ -102,6 +103,8 @@ def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> S
         base = checkpoints.load(scene, task, ask.base)
     except (Gone, NotFound):
         raise _unusable("the base checkpoint is gone") from None
+    except Distrusted:
+        raise _unusable("the base checkpoint was sealed by a compromised key") from None
     # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
     if base.seq <= task.record.lease_seq and base.id != task.record.lease_checkpoint:
         raise _unusable("this lease has neither resumed nor saved the base checkpoint")

@@ -83,12 +83,24 @@ class Witnessing:
             if share := {key: entry for key, entry in entries.items() if key.endswith(digit)}:
                 self._merge(name, share)
 
+    def sign_again(self, tenant: str) -> None:
+        """Put what is witnessed under the present log key, before an earlier one is marked as compromised."""
+
+        def signed_again(present: bytes | None) -> bytes | None:
+            seen = self._read_head(tenant, present)
+            return None if seen is None else self._head_document(tenant, seen.generation, seen.frontier)[0]
+
+        self._store.update(_name(tenant, "head"), signed_again)
+        for name in _shard_names(tenant).values():
+            if self._store.read(name) is not None:
+                self._merge(name, {})
+
     def _merge(self, name: str, entries: dict[str, dict[str, Any]]) -> None:
         def merged(present: bytes | None) -> bytes | None:
             known = self._read_shard(name, present)
             # An entry only ever gains members, so the order in which replicas get here does not matter.
             body = known | {key: known.get(key, {}) | entry for key, entry in entries.items()}
-            if body == known:
+            if body == known and (entries or not known):
                 return None
             signer = self._keys.signer("log")
             signature = b64(signer.key.sign(_shard_text(name, body)))
@@ -100,7 +112,9 @@ class Witnessing:
         try:
             shard = orjson.loads(document or b"")
             key = self._keys.public().find("log", shard["kid"])
-            if key is not None and key.accepts(from_b64(shard["signature"]), _shard_text(name, shard["entries"])):
+            if key is None or key.compromised_from is not None:  # a restore would act on what a thief had signed
+                return {}
+            if key.accepts(from_b64(shard["signature"]), _shard_text(name, shard["entries"])):
                 return dict(shard["entries"])
         except _UNREADABLE:
             pass

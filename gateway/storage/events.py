@@ -46,8 +46,29 @@ def after_version(tx: Transaction, task_uid: str, version: int) -> list[Row]:
     return list(tx.execute(later.order_by(events.c.task_version)))
 
 
+def of_save(tx: Transaction, task_uid: str, seq: int) -> Row | None:
+    found = sa.select(events.c.position, events.c.leaf, events.c.mac)
+    return tx.execute(found.where(events.c.task_uid == task_uid, events.c.checkpoint_seq == seq)).first()
+
+
+def of_task(tx: Transaction, task_uid: str, first: int, last: int) -> dict[int, Row]:
+    """By version."""
+    wanted = sa.select(events).where(events.c.task_uid == task_uid, events.c.task_version.between(first, last))
+    return {row.task_version: row for row in tx.execute(wanted)}
+
+
+def refusals(tx: Transaction, task_uid: str, last_id: int, limit: int) -> list[Row]:
+    """A task's events that have no version, newest first."""
+    wanted = sa.select(events).where(events.c.task_uid == task_uid, events.c.task_version.is_(None))
+    return list(tx.execute(wanted.where(events.c.id <= last_id).order_by(events.c.id.desc()).limit(limit)))
+
+
 def leaves(tx: Transaction, tenant: str, start: int, end: int) -> list[Any]:
     return list(tx.scalars(_LEAVES, {"tenant": tenant, "start": start, "end": end}))
+
+
+def with_seals(tx: Transaction, tenant: str, start: int, end: int) -> list[Row]:
+    return list(tx.execute(_WITH_SEALS, {"tenant": tenant, "start": start, "end": end}))
 
 
 def stream(database: Database, tenant: str, size: int, *, with_seals: bool) -> Iterator[Row]:
