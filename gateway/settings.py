@@ -5,14 +5,25 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from gateway.identity.settings import IdentitySettings
+from gateway.identity.settings import IdentitySettings, secure_url
 from gateway.model.encoding import visible
 from gateway.model.errors import ConfigurationError
+from gateway.model.identity import TENANT_PATTERN
 from gateway.model.limits import Limits
 from gateway.policy.settings import PolicySettings
 from gateway.redaction.settings import RedactionSettings
@@ -61,6 +72,99 @@ class ResolverSettings(Table):
         return self
 
 
+class SignInSettings(Table):
+    """One `[[console.sign_in]]` entry: the console as a client of one of `identity.issuers`."""
+
+    issuer: str
+    client_id: str = Field(min_length=1)
+    client_secret_file: Path | None = None
+    label: str | None = Field(None, min_length=1, max_length=60)
+    scopes: list[str] = []
+    parameters: dict[str, str] = {}
+
+
+class ConsoleSettings(Table):
+    enabled: bool = True
+    url: str | None = None
+    session_seconds: int = Field(3600, ge=60, le=_DAY)
+    link_seconds: int = Field(300, ge=10, le=3600)
+    sign_in: list[SignInSettings] = []
+
+    @field_validator("url")
+    @classmethod
+    def _origin(cls, url: str | None) -> str | None:
+        """Spelt as a browser spells it in `Origin`."""
+        if url is None:
+            return None
+        parts = urlsplit(secure_url(url))
+        if parts.path.rstrip("/") not in ("", "/console") or parts.query or parts.fragment or not url.isascii():
+            raise ValueError('give only the scheme, the host in ASCII and any port: "https://gateway.example.com"')
+        return f"{parts.scheme}://{parts.netloc.lower().removesuffix(':443' if parts.scheme == 'https' else ':80')}"
+
+
+class WebhookSettings(Table):
+    url: Annotated[str, AfterValidator(secure_url)] | None = Field(None, repr=False)
+    secret_file: Path | None = None
+    ca_file: Path | None = None
+    timeout_seconds: float = Field(15.0, gt=0, le=60)
+    tenants: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _signed(self) -> Self:
+        if self.url is not None and self.secret_file is None:
+            raise ValueError("set secret_file too; `gateway console webhook-secret FILE` makes one")
+        return self
+
+
+class ServerSettings(Table):
+    host: str = Field("127.0.0.1", pattern=r"^[A-Za-z0-9.:%_-]{1,255}$")
+    port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1, le=256)
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    trusted_proxies: list[IPvAnyNetwork] = []
+    requests_per_second: float | None = Field(None, ge=0.001)
+    burst: int = Field(100, ge=1, le=1_000_000)
+    metrics: bool = True
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    drain_seconds: float = Field(0, ge=0, le=600)
+    shutdown_seconds: int = Field(20, ge=1, le=600)
+    background_jobs: bool = True
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if (self.tls_certificate is None) != (self.tls_key is None) or (self.tls_client_ca and not self.tls_key):
+            raise ValueError("TLS needs both tls_certificate and tls_key; set both, or no tls_ setting")
+        if any(network.prefixlen == 0 for network in self.trusted_proxies):
+            raise ValueError("trusted_proxies would let anyone choose their address; list only your proxies")
+        return self
+
+
+_Days = Annotated[float, Field(ge=0, le=36_600, strict=True)] | Literal["forever"]
+
+
+class RetentionRule(Table):
+    """One `[[retention.rules]]` entry. With nothing in it, it is the ready-made rule."""
+
+    tag: str | None = Field(None, min_length=1, max_length=128)
+    tenant: str | None = Field(None, pattern=f"^{TENANT_PATTERN}$")
+    keep_last: int = Field(5, ge=1)
+    keep_hourly: int = Field(24, ge=0, le=1_000_000)
+    keep_daily: int = Field(0, ge=0, le=36_600)
+    keep_all_days: _Days = 0
+    keep_milestones: bool = True
+    keep_completed_days: _Days = 0
+    keep_terminated_days: _Days = "forever"
+
+
+class RetentionSettings(Table):
+    rules: list[RetentionRule] = []
+    background: bool = True
+    interval_seconds: float = Field(3600, ge=1, le=366 * _DAY)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GATEWAY_",
@@ -70,6 +174,7 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
+    server: ServerSettings = Field(default_factory=ServerSettings)
     storage: StorageSettings = Field(default_factory=StorageSettings)
     keys: KeySettings = Field(default_factory=KeySettings)
     identity: IdentitySettings = Field(default_factory=IdentitySettings)
@@ -78,7 +183,10 @@ class Settings(BaseSettings):
     limits: Limits = Field(default_factory=Limits)
     lifetimes: Lifetimes = Field(default_factory=Lifetimes)
     grants: GrantSettings = Field(default_factory=GrantSettings)
+    retention: RetentionSettings = Field(default_factory=RetentionSettings)
     resolvers: list[ResolverSettings] = []
+    console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    webhook: WebhookSettings = Field(default_factory=WebhookSettings)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 

@@ -156,6 +156,13 @@ class PolicyUnavailable(Unavailable):
     code = "policy_unavailable"
 
 
+class RateLimited(Unavailable):
+    """The caller is over its rate limit, and nothing was done."""
+
+    code = "rate_limited"
+    status = 429
+
+
 class RollbackDetected(Unavailable):
     """The database is behind its witness. Only an operator can clear this."""
 
@@ -171,6 +178,7 @@ _SPECIFIC = (
     EffectUnknown,
     EffectMismatch,
     PolicyUnavailable,
+    RateLimited,
     RollbackDetected,
 )
 _BY_STATUS: dict[int, type[GatewayError]] = {kind.status: kind for kind in _GENERAL}
