@@ -21,6 +21,10 @@ class Chunks:
         self._added[name] = content
         return name
 
+    @property
+    def has_added(self) -> bool:
+        return bool(self._added)
+
     def load(self, names: Collection[str]) -> dict[str, bytes]:
         found = {name: self._added[name] for name in names if name in self._added}
         wanted = set(names) - found.keys()

@@ -187,11 +187,13 @@ class Scene:
         """The slow part of writing, which needs no lock. Chunks are durable before any record names them."""
         store = self.context.storage.chunks
         for family in self.families.values():
-            if sealed := family.chunks.seal_added():
-                if store.in_database:
-                    self._sealed_chunks[family.id] = sealed
-                else:
-                    store.put(self.tx, family.id, sealed)
+            if not family.chunks.has_added:
+                continue
+            sealed = family.chunks.seal_added()
+            if store.in_database:
+                self._sealed_chunks[family.id] = sealed
+            else:  # even with nothing new: a chunk that is reused may not have been synced by whoever wrote it
+                store.put(self.tx, family.id, sealed)
 
     def still_holds(self, tx: Transaction) -> bool:
         """Take the locks, and say whether everything that this run relied on is as it found it."""
