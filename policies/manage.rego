@@ -11,6 +11,7 @@ who_may := {
 	"list_tasks": {"anyone"},
 	"list_effects": {"owner", "approver", "operator"},
 	"timeline": {"owner", "approver", "operator"},
+	"objective": {"approver", "operator"},
 	"approve": {"approver"},
 	"withdraw": {"approver", "operator"},
 	"reject": {"owner", "approver", "operator"},
@@ -32,6 +33,7 @@ who_may := {
 	"acknowledge_restore": {"operator"},
 	"publish": {"publisher", "operator"},
 	"export": {"auditor"},
+	"export_inputs": {"auditor"},
 	"introspect": {"anyone"},
 }
 
@@ -65,7 +67,15 @@ deny contains {
 } if {
 	input.operation == "create"
 	some scope in input.request.scopes
-	not _holds(scope)
+	not caller.holds(scope)
+}
+
+deny contains {
+	"code": "scope_missing",
+	"message": "decisions' inputs hold records and arguments; call with a token that has the audit:inputs scope",
+} if {
+	input.operation == "export_inputs"
+	not _holds("audit:inputs")
 }
 
 deny contains {
@@ -137,8 +147,6 @@ _may_list if {
 	some role in input.caller.roles
 	role in {"approver", "operator", "auditor"}
 }
-
-_holds(scope) if scope in input.caller.scopes
 
 _independent if caller.outsider(input.caller.subject)
 

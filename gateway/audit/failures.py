@@ -3,6 +3,7 @@
 from gateway.model.errors import IntegrityError, InvalidValue
 
 EXPORT_AGAIN = "export the evidence again, and if the new file fails too, treat the log as tampered with"
+SIGNED_FAULT = "The gateway signed this event, so the file is not at fault; keep it and report an incident"
 
 
 class VerificationFailed(IntegrityError):

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
@@ -19,6 +19,11 @@ MAX_LINE_BYTES = 8 * 1024 * 1024
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEADER = {"format": str, "version": int, "scope": str, "tenant": str, "head": str}
+_SCOPES: dict[str, dict[str, type]] = {
+    "tenant": {},
+    "task": {"task": str},
+    "checkpoint": {"task": str, "checkpoint": str},
+}
 _HEADER_START = b'{"format":"%b"' % FORMAT.encode()
 _TRACE_OF_EVIDENCE = re.compile(
     rb'"%b"|"head": ?"%b|"block": ?\d+, ?"hashes"|"record": ?\d+, ?"event"' % (FORMAT.encode(), ORIGIN_PREFIX.encode())
@@ -78,7 +83,7 @@ class Reader:
                 raise
         raise NotEvidence("this is not an evidence file; give one that `gateway audit export` wrote")
 
-    def take(self, what: str, required: dict[str, type], optional: str | None = None) -> dict[str, Any]:
+    def take(self, what: str, required: dict[str, type], optional: Collection[str] = ()) -> dict[str, Any]:
         """The next line, which must hold these members and no others."""
         line = next(self._lines, None)
         if line is None:
@@ -123,14 +128,15 @@ def _header(value: Any) -> dict[str, Any]:
             "or export it again",
             code="unsupported",
         )
-    header = _with_members(value, "the header", _HEADER)
-    if (header["format"], header["scope"]) != (FORMAT, "tenant"):
+    names = _SCOPES.get(str(value.get("scope"))) if isinstance(value, dict) else None
+    header = _with_members(value, "the header", _HEADER | (names or {}))
+    if header["format"] != FORMAT or names is None:
         raise VerificationFailed(f"the header names an unknown format or scope; {EXPORT_AGAIN}")
     return header
 
 
-def _with_members(value: Any, what: str, required: dict[str, type], optional: str | None = None) -> dict[str, Any]:
-    if isinstance(value, dict) and {name: type(item) for name, item in value.items() if name != optional} == required:
+def _with_members(value: Any, what: str, required: dict[str, type], optional: Collection[str] = ()) -> dict[str, Any]:
+    if isinstance(value, dict) and {name: type(value[name]) for name in value if name not in optional} == required:
         return value
     raise VerificationFailed(
         f"the line should be {what}, with the members {', '.join(required)}: "

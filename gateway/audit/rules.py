@@ -7,7 +7,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.audit.failures import VerificationFailed
+from gateway.audit.failures import SIGNED_FAULT, VerificationFailed
 from gateway.audit.table import FINGERPRINT, Table, fingerprint
 from gateway.model.events import Event
 
@@ -59,10 +59,14 @@ class _Allow:
 
 
 class Rules:
-    """Checks a log's events, given once each and in order."""
+    """Checks a log's events, given once each and in order. Unless `whole`, they are one task's and the restores."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, whole: bool = True) -> None:
         self.generation = 1
+        self._whole = whole
+        self._restores = 0
+        self._named = Table("q")  # task id: events that name it
+        self._exports = Table(FINGERPRINT)  # id: its task, and how many events its evidence must hold
         self._allows: OrderedDict[str, _Allow] = OrderedDict()
         self._tasks = Table("qq")  # uid: version, highest epoch
         self._checkpoints = Table("")  # uid and checkpoint
@@ -75,6 +79,8 @@ class Rules:
         earlier_epoch = self._advance_task(event)
         self._check_decision(event)
         self._check_approvals(event)
+        if self._whole:
+            self._check_coverage(event)
         match event.type:
             case "decision" if event.outcome == "allow":
                 self._allow(event)
@@ -86,6 +92,19 @@ class Rules:
                 self._effect(event)
             case "restore":
                 self._restore(event.generation or 0)
+
+    def admit(self, allow: Event) -> None:
+        """Take note of another task's decision, so that a fork can cite it."""
+        self._allow(allow)
+
+    def _check_coverage(self, event: Event) -> None:
+        """What the gateway told the reader of one task's evidence must be true of the log."""
+        named = 0 if event.task is None else self._named.count(event.task)
+        if event.covers is not None:
+            if self._exports.get(event.covers.export) != (fingerprint([event.task, event.covers.events]),):
+                raise _broken("coverage", "it misstates how many of the task's events came before an export")
+        elif event.type == "export" and named:
+            self._exports.put(event.id, fingerprint([event.task, named + self._restores]))
 
     def _advance_task(self, event: Event) -> int:
         """Count the event among its task's, and return the task's highest epoch before it."""
@@ -114,13 +133,14 @@ class Rules:
             self._tokens.put(event.token, _redemption(event), self.generation, _UNSET)
 
     def _check_decision(self, event: Event) -> None:
-        if event.type in _CHANGES_NOTHING:
+        if event.type in _CHANGES_NOTHING or (event.type == "restore" and not self._whole):
             return
+        names_operation = event.type == "steer" or event.operation == "export_inputs"
         forks = event.type == "steer" and event.operation == "fork"
         if event.decision is None:
             # A fork copies state, and state never moves without an allow.
             alone = event.actor.issuer == "gateway" and event.type in _GATEWAY_MAY_DO_ALONE and not forks
-            if event.type in _NEEDS_DECISION and not alone:
+            if (event.type in _NEEDS_DECISION or names_operation) and not alone:
                 raise _broken("decision", f"this {event.type} cites no decision")
             return
         allow = self._allows.get(event.decision)
@@ -128,7 +148,7 @@ class Rules:
             raise _broken("decision", f"the decision that this {event.type} cites is not a recent, earlier allow")
         if allow.actor != _actor(event):
             raise _broken("decision", "its decision allowed another actor")
-        operations = (event.operation,) if event.type == "steer" else _OPERATIONS.get(event.type)
+        operations = (event.operation,) if names_operation else _OPERATIONS.get(event.type)
         if operations is not None and allow.operation not in map(fingerprint, operations):
             raise _broken("decision", "its decision allowed another operation")
         if event.type == "release" and allow.redemption != _redemption(event):
@@ -182,7 +202,13 @@ class Rules:
 
     def _effect(self, event: Event) -> None:
         known = self._effects.get(event.effect)
-        if event.type == "effect_start" and not event.repeat:
+        if not self._whole:
+            # Another task of the family may have started or settled it. All that one task shows is that done is final.
+            if known is not None and event.outcome != "done":
+                raise _broken("effect", "its effect started again, or failed, after it was done")
+            if event.outcome == "done":
+                self._effects.put(event.effect, False)
+        elif event.type == "effect_start" and not event.repeat:
             if known == (False,):
                 raise _broken("effect", "its effect started again without having failed")
             self._effects.put(event.effect, False)
@@ -196,6 +222,7 @@ class Rules:
         if generation <= self.generation:
             raise _broken("generation", f"it starts generation {generation}, which is not above {self.generation}")
         self.generation = generation
+        self._restores += 1
 
 
 def _check_members(event: Event) -> None:
@@ -240,7 +267,4 @@ def _identity(event: Event) -> list[Any]:
 
 
 def _broken(code: str, why: str) -> VerificationFailed:
-    return VerificationFailed(
-        f"{why}. The gateway signed this event, so the file is not at fault; keep it and report an incident",
-        code=code,
-    )
+    return VerificationFailed(f"{why}. {SIGNED_FAULT}", code=code)

@@ -38,6 +38,17 @@ class Table:
         else:
             self._buckets[bucket] = rows[:start] + packed + rows[start + len(packed) :]
 
+    def count(self, key: Any, more: int = 1) -> int:
+        """Add to a row that is one number, and return the sum."""
+        bucket, digest, start = self._find(key)
+        rows, size = self._buckets[bucket], self._row.size
+        if start is None:
+            self._buckets[bucket] = rows + digest + self._row.pack(more)
+            return more
+        total: int = self._row.unpack_from(rows, start)[0] + more
+        self._buckets[bucket] = rows[:start] + self._row.pack(total) + rows[start + size :]
+        return total
+
     def _find(self, key: Any) -> tuple[int, bytes, int | None]:
         digest = fingerprint([key])  # in a list, so that it never equals a fingerprint that a row holds
         bucket = int.from_bytes(digest[:2]) >> 2

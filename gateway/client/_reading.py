@@ -13,8 +13,10 @@ from gateway.model.responses import (
     Effect,
     Effects,
     Introspection,
+    Objective,
     Revocation,
     Revocations,
+    TaskEvent,
     TaskSummary,
     TaskView,
 )
@@ -100,6 +102,24 @@ class Reading:
         answer: Differences = yield from self._session.call("diff", {"task": task_id}, old=old, new=new)
         return answer.differences
 
+    @listing
+    def timeline(self, task_id: str, *, looks: bool = False, limit: int | None = None) -> Flow[Batch[TaskEvent]]:
+        """The task's audit events, newest first. `looks` adds the allowed calls that only looked at the task."""
+
+        def page(cursor: str | None, size: int) -> Flow[tuple[list[TaskEvent], str | None]]:
+            answer = yield from self._session.call(
+                "timeline", {"task": task_id}, looks=looks, before=cursor, limit=size
+            )
+            return answer.events, answer.next
+
+        return _paged(page, None, limit, 200)
+
+    @operation
+    def objective(self, task_id: str) -> Flow[Any]:
+        """For approvers: the latest record's `objective`, or None unless the task has pending actions."""
+        answer: Objective = yield from self._session.call("objective", {"task": task_id})
+        return answer.objective
+
     @operation
     def list_effects(self, task_id: str) -> Flow[list[Effect]]:
         """The effect ledger of the task's family."""
@@ -118,9 +138,15 @@ class Reading:
         return self._session.call("introspect", token=grant)
 
     @listing
-    def export(self) -> Flow[Batch[bytes]]:
-        """The tenant's evidence for `gateway verify`, line by line, each with its line end."""
-        return Batch((yield from self._session.call("export")))
+    def export(
+        self, task_id: str | None = None, *, checkpoint_id: str | None = None, inputs: bool = False
+    ) -> Flow[Batch[bytes]]:
+        """The tenant's, a task's or a checkpoint's evidence for `gateway verify`, line by line, with line ends.
+
+        `inputs` adds each decision's input and policy, for `gateway verify --rerun`.
+        """
+        fields = {"task": task_id, "checkpoint": checkpoint_id, "inputs": inputs or None}
+        return Batch((yield from self._session.call("export", None, None, **fields)))
 
 
 def _paged(

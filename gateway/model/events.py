@@ -35,6 +35,20 @@ EventType = Literal[
 ]
 
 
+class Coverage(BaseModel):
+    """What one task's evidence must hold."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    export: str
+    """The id of the export's event, which is the last one covered."""
+    events: int
+    """How many events up to that one name the task or are restores."""
+    task_uid: str | None = None
+    task_version: int | None = None
+    """With `task_uid`, those of the last event that has them."""
+
+
 class Event(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -74,6 +88,8 @@ class Event(BaseModel):
     generation: int | None = None
     abandoned_head: str | None = None
     """In a restore: the signed head that the witness held, if there was one."""
+    covers: Coverage | None = None
+    """In the second event of a task's export."""
     commitment: str | None = None
 
     def leaf(self) -> bytes:

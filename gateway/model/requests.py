@@ -175,6 +175,10 @@ class Noted(Request):
     note: Note | None = None
 
 
+class Complete(Noted):
+    lease: Lease | None = Field(None, repr=False, description="Sent by a worker, so that a replaced one is refused.")
+
+
 class Approve(Noted):
     action_digest: Digest
     expires_in: float | None = Field(None, gt=0, description="Seconds.")
@@ -252,11 +256,31 @@ class History(Query):
     abandoned: bool = Field(False, description="Include checkpoints that an operator rewound away from.")
 
 
+class Timeline(Query):
+    before: str | None = Field(None, pattern=r"^[0-9]{1,18}-[0-9]{1,18}$", description="The previous page's `next`.")
+    limit: int = Field(50, ge=1, le=200)
+    looks: bool = Field(False, description="Include the allowed calls that only looked at the task, such as this one.")
+
+
 class Inspect(Query):
     """Narrows the checkpoint `latest`."""
 
     namespace: Label = ""
     label: Label | None = None
+
+
+class Export(Query):
+    task: TaskId | None = Field(None, description="Only this task's events. Default: all of the tenant's.")
+    checkpoint: Id | None = Field(None, description="With `task`: only this checkpoint's seal and save event.")
+    inputs: bool = Field(
+        False, description="Include decisions' inputs, which hold records and arguments, and policies."
+    )
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.checkpoint is not None and (self.task is None or self.inputs):
+            raise ValueError("names a checkpoint, so it needs `task` and cannot have `inputs`")
+        return self
 
 
 class Diff(Query):

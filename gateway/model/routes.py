@@ -41,6 +41,8 @@ ROUTES: dict[str, Route] = {
         "GET", f"{_TASK}/checkpoints/{{checkpoint}}", ask.Inspect, answer.Checkpoint, 200, "Read one, or `latest`"
     ),
     "diff": Route("GET", f"{_TASK}/diff", ask.Diff, answer.Differences, 200, "Compare two checkpoints"),
+    "timeline": Route("GET", f"{_TASK}/timeline", ask.Timeline, answer.TimelinePage, 200, "List a task's events"),
+    "objective": Route("GET", f"{_TASK}/objective", None, answer.Objective, 200, "See what pending actions are for"),
     "approve": Route("POST", f"{_TASK}/approvals", ask.Approve, answer.Approval, 201, "Approve a pending action"),
     "withdraw": Route("DELETE", f"{_TASK}/approvals/{{approval}}", None, None, 204, "Withdraw an approval"),
     "reject": Route("POST", f"{_TASK}/rejections", ask.Reject, answer.Rejection, 201, "Reject a pending action"),
@@ -52,7 +54,7 @@ ROUTES: dict[str, Route] = {
     "pause": _steering("pause", ask.Noted, "Pause for review"),
     "continue": _steering("continue", ask.Noted, "Record a review and let the task resume"),
     "terminate": _steering("terminate", ask.Noted, "Stop the task for good"),
-    "complete": _steering("complete", ask.Noted, "Mark the task finished"),
+    "complete": _steering("complete", ask.Complete, "Mark the task finished"),
     "rewind": _steering("rewind", ask.Rewind, "Go back to an earlier checkpoint"),
     "fork": _steering("fork", ask.Fork, "Start a new task of the same family from a checkpoint"),
     "handoff": _steering("handoff", ask.Handoff, "Give the task to another agent or a person"),
@@ -64,7 +66,7 @@ ROUTES: dict[str, Route] = {
     "list_revocations": Route("GET", "/v1/revocations", None, answer.Revocations, 200, "List revocations"),
     "reinstate": Route("DELETE", "/v1/revocations/{revocation}", None, None, 204, "Lift a revocation"),
     "publish": Route("POST", "/v1/resources", ask.Publish, answer.Published, 200, "Publish resources' versions"),
-    "export": Route("GET", "/v1/audit/evidence", None, None, 200, "Export the tenant's evidence as JSON Lines"),
+    "export": Route("GET", "/v1/audit/evidence", ask.Export, None, 200, "Export evidence as JSON Lines"),
     "acknowledge_restore": Route(
         "POST", "/v1/restore/acknowledge", ask.Noted, answer.Restored, 200, "Accept a database that went back in time"
     ),

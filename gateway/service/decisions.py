@@ -27,7 +27,7 @@ class Allowed:
 
 
 def require(
-    scene: Scene, operation: str, task: OpenTask | None = None, facts: Facts | None = None, **members: Any
+    scene: Scene, operation: str, task: OpenTask | None = None, facts: Facts | None = None, /, **members: Any
 ) -> Allowed:
     """Go on only if policy allows. `members` go into the decision's event."""
     document = policy_input(scene, operation, task, facts or {})

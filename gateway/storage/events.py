@@ -19,6 +19,7 @@ _WAITING = Prepared(
 _PLACE = Prepared(events.update().where(events.c.id == sa.bindparam("which")))
 _IN_RANGE = sa.and_(_OF_TENANT, events.c.position >= sa.bindparam("start"), events.c.position < sa.bindparam("end"))
 _LEAVES = sa.select(events.c.leaf).where(_IN_RANGE).order_by(events.c.position)
+_DETAIL = sa.select(events.c.detail).where(_OF_TENANT, events.c.position == sa.bindparam("position"))
 _WITH_SEALS = _LEAVES.add_columns(checkpoints.c.manifest, checkpoints.c.kid, checkpoints.c.signature).outerjoin(
     checkpoints, sa.and_(checkpoints.c.task_uid == events.c.task_uid, checkpoints.c.seq == events.c.checkpoint_seq)
 )
@@ -67,13 +68,17 @@ def leaves(tx: Transaction, tenant: str, start: int, end: int) -> list[Any]:
     return list(tx.scalars(_LEAVES, {"tenant": tenant, "start": start, "end": end}))
 
 
+def detail_at(tx: Transaction, tenant: str, position: int) -> object:
+    return tx.scalar(_DETAIL, {"tenant": tenant, "position": position})
+
+
 def with_seals(tx: Transaction, tenant: str, start: int, end: int) -> list[Row]:
     return list(tx.execute(_WITH_SEALS, {"tenant": tenant, "start": start, "end": end}))
 
 
-def stream(database: Database, tenant: str, size: int, *, with_seals: bool) -> Iterator[Row]:
+def stream(database: Database, tenant: str, size: int, *, with_seals: bool, first: int = 0) -> Iterator[Row]:
     """The first `size` events in order. They never change, so no transaction need stay open for a slow reader."""
-    for start in range(0, size, _PAGE):
+    for start in range(first, size, _PAGE):
         with database.read() as tx:
             bounds = {"tenant": tenant, "start": start, "end": min(start + _PAGE, size)}
             rows = tx.execute(_WITH_SEALS if with_seals else _LEAVES, bounds).all()

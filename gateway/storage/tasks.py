@@ -42,6 +42,11 @@ def deleted(tx: Transaction, tenant: str, name: str) -> list[Row]:
     return _DELETED.all(tx, {"tenant": tenant, "name": name})
 
 
+def ever_named(tx: Transaction, tenant: str, name: str) -> bool:
+    """Whether a task has, or once had, this name. Deleted and erased ones count."""
+    return tx.execute(_NAMED.limit(1), {"tenant": tenant, "name": name}).first() is not None
+
+
 def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
     """Deleted tasks too."""
     return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
