@@ -4,10 +4,15 @@ package gateway.actions
 
 import data.gateway.caller
 
-rules(action) := [rule |
+rules(action) := _matching(lower(action.name))
+
+_matching(name) := [rule |
 	some pattern, rule in data.actions
-	glob.match(lower(pattern), null, lower(action.name))
+	glob.match(lower(pattern), null, name)
 ]
+
+# A long list of patterns mostly repeats a few entries.
+distinct_rules contains rule if some rule in data.actions
 
 listed(action) if rules(action) != []
 
@@ -18,6 +23,20 @@ flagged(action, flag) if {
 	rule[flag] == true
 }
 
+# The actions that this request is about.
+at_hand contains action if some action in input.actions
+
+at_hand contains input.action if is_object(input.action)
+
+# METADATA
+# description: |
+#   Approvals that a rule asks for, whatever data.json says. Add your own to this set, and approvers see the number.
+#   What a reviewer once rejected needs one.
+also_required contains {"digest": action.digest, "approvals": 1} if {
+	some action in at_hand
+	action.reopened
+}
+
 approvals_required(action) := max(union({
 	{0},
 	{rule.approvals | some rule in rules(action)},
@@ -26,7 +45,10 @@ approvals_required(action) := max(union({
 		some tier in rule.tiers
 		not _below(tier, action)
 	},
-	{1 | action.reopened},
+	{asked.approvals |
+		some asked in also_required
+		asked.digest == action.digest
+	},
 }))
 
 # `"2000" > 1000` is true in Rego and `"9" > 1000` is too, so only a number can be below a tier.
@@ -39,6 +61,7 @@ valid_approvals(action) := [approval |
 	some approval in action.approvals
 	approval.expires_at > input.now
 	approval.revoked == false
+	is_null(approval.approver.on_behalf_of)
 	caller.outsider(approval.approver.subject)
 ]
 
@@ -47,8 +70,27 @@ approvers(action) := count({lower(approval.approver.subject) | some approval in 
 approved(action) if approvers(action) >= approvals_required(action)
 
 # These scopes are only ever in the grant from starting an effect, even when a freer action shares one.
-guarded_scopes contains rule.scope if {
-	some rule in data.actions
+guarded_scopes contains rule.scope if some rule in _guarded_rules
+
+# A guarded entry with no scope of its own runs on the scopes of the entries that overlap it.
+guarded_scopes contains other.scope if {
+	some rule in _guarded_rules
+	not rule.scope
+	some pattern, candidate in data.actions
+	candidate == rule
+	some other_pattern, other in data.actions
+	_may_overlap(lower(pattern), lower(other_pattern))
+}
+
+guarded_scopes contains scope if {
+	some asked in also_required
+	some action in at_hand
+	action.digest == asked.digest
+	some scope in scopes(action)
+}
+
+_guarded_rules contains rule if {
+	some rule in distinct_rules
 	_guarded(rule)
 }
 
@@ -57,6 +99,16 @@ _guarded(rule) if rule.approvals > 0
 _guarded(rule) if rule.tiers[_].approvals > 0
 
 _guarded(rule) if rule.once_per_family == true
+
+# Only the text before the first wildcard and after the last can rule an overlap out.
+_may_overlap(one, other) if {
+	_share_a_start(regex.split(`[*?\[{]`, one)[0], regex.split(`[*?\[{]`, other)[0])
+	_share_a_start(regex.split(`[*?\]}]`, strings.reverse(one))[0], regex.split(`[*?\]}]`, strings.reverse(other))[0])
+}
+
+_share_a_start(one, other) if startswith(one, other)
+
+_share_a_start(one, other) if startswith(other, one)
 
 # What stands between the caller and doing this action.
 obstacles(action) := union({_missing_approvals(action), _caller_lacks(action), _task_lacks(action)})
@@ -76,7 +128,7 @@ _caller_lacks(action) := {{
 	"message": sprintf("%s needs the scope %s; call with an identity token that has it", [action.name, scope]),
 } |
 	some scope in scopes(action)
-	not _among(scope, "caller")
+	not caller.holds(scope)
 }
 
 _task_lacks(action) := {{
@@ -84,7 +136,7 @@ _task_lacks(action) := {{
 	"message": sprintf("%s needs the scope %s; an operator can add it to the task's scopes", [action.name, scope]),
 } |
 	some scope in scopes(action)
-	not _among(scope, "task")
+	not _task_allows(scope)
 }
 
-_among(scope, holder) if scope in input[holder].scopes
+_task_allows(scope) if scope in input.task.scopes

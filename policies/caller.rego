@@ -13,33 +13,42 @@ named_as_owner if {
 
 owns if {
 	named_as_owner
-	"agent" in input.caller.roles
+	_may_hold
 }
+
+_may_hold if "agent" in input.caller.roles
 
 # Whoever an operator handed the task to needs no role.
-owns if {
-	named_as_owner
-	input.task.handed_off == true
-}
+_may_hold if input.task.handed_off == true
 
 operates if "operator" in input.caller.roles
+
+holds(scope) if scope in input.caller.scopes
 
 # Subjects are compared across issuers and cases: one person often has several spellings.
 outsider(subject) if {
 	is_array(input.task.principals)
-	every principal in input.task.principals {
-		lower(principal) != lower(subject)
-	}
+	not lower(subject) in _insiders
+}
+
+_insiders contains lower(principal) if some principal in input.task.principals
+
+# These join the principals only once the resume has gone through.
+_insiders contains lower(actor) if {
+	named_as_owner
+	some actor in input.caller.earlier_actors
+}
+
+default not_owner := {
+	"code": "not_owner",
+	"message": "the task belongs to another identity; call as its owner, or have an operator hand it off to you",
 }
 
 not_owner := {
-	"code": "not_owner",
-	"message": "the task belongs to another identity; call as its owner, or have an operator hand it off to you",
-} if {
-	not named_as_owner
-} else := {
 	"code": "role_missing",
 	"message": "the caller's token lacks the agent role; get one that has it",
+} if {
+	named_as_owner
 }
 
 task_paused := {
@@ -49,7 +58,7 @@ task_paused := {
 
 task_closed := {
 	"code": "task_closed",
-	"message": "the task has ended; fork it to carry on from one of its checkpoints (an operator must, if it was terminated)",
+	"message": "the task has ended; fork one of its checkpoints to carry on (an operator must, if it was terminated)",
 }
 
 # Why the task cannot run. Undefined while it can.

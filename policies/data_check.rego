@@ -2,23 +2,53 @@
 # description: A slip in data.json, such as "aprovals" or "2" for 2, would quietly drop a safeguard. It denies instead.
 package gateway.data_check
 
-problems contains _problem("actions must be an object of name patterns") if not _has_actions
+import data.gateway.actions
 
-problems contains _problem(sprintf(
-	"actions[%q] may have scope (text), approvals (a count), tiers, once_per_family and operator_settles (true or false)",
-	[pattern],
-)) if {
-	some pattern, rule in data.actions
-	not _sound(rule)
+problems := action_problems | age_problems
+
+action_problems contains _problem("actions must be an object of name patterns") if not _has_actions
+
+# Such a pattern matches no action, so a stray space would switch its entry off.
+action_problems contains _problem(sprintf("the pattern %q has a character that no action's name has", [pattern])) if {
+	_has_actions
+	not _plain_patterns
+	some pattern, _ in data.actions
+	not _plain(pattern)
 }
 
-problems contains _problem("max_checkpoint_age_seconds must be there, as a number or null") if not _has_age
+action_problems contains _problem(sprintf("actions[%q] may have only %s", [pattern, fields])) if {
+	some rule in actions.distinct_rules
+	not _sound(rule)
+	some pattern, candidate in data.actions
+	candidate == rule
+	fields := concat(", ", [
+		"scope (one word)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
+		"once_per_family and operator_settles (true or false)",
+	])
+}
 
-_problem(what) := {"code": "policy_data_invalid", "message": sprintf("in the policy's data.json, %s; correct it", [what])}
+age_problems contains _problem("max_checkpoint_age_seconds must be there, as seconds or null") if not _has_age
+
+_problem(what) := {
+	"code": "policy_data_invalid",
+	"message": sprintf("in the policy's data.json, %s; correct it", [what]),
+}
 
 _has_actions if is_object(data.actions)
 
-_has_age if type_name(data.max_checkpoint_age_seconds) in {"number", "null"}
+_plain_patterns if {
+	_has_actions
+	_plain(concat("", object.keys(data.actions)))
+}
+
+_plain(pattern) if regex.match(`^[\w.*?!,{}\[\]-]*$`, pattern)
+
+_has_age if {
+	is_null(data.max_checkpoint_age_seconds)
+} else if {
+	is_number(data.max_checkpoint_age_seconds)
+	data.max_checkpoint_age_seconds >= 0
+}
 
 _sound(rule) if {
 	is_object(rule)
@@ -27,20 +57,20 @@ _sound(rule) if {
 	}
 }
 
-_sound_field("scope", value) if {
+_sound_field(field, value) if {
+	field == "scope"
 	is_string(value)
-	regex.match(`^[!#-\[\]-~]{1,200}$`, value)
-}
-
-_sound_field("approvals", value) if _is_count(value)
-
-_sound_field("once_per_family", value) if is_boolean(value)
-
-_sound_field("operator_settles", value) if is_boolean(value)
-
-_sound_field("tiers", tiers) if {
-	is_array(tiers)
-	every tier in tiers {
+	regex.match(`^[!#-\[\]-~]+$`, value)
+} else if {
+	field == "approvals"
+	_is_count(value)
+} else if {
+	field in {"once_per_family", "operator_settles"}
+	is_boolean(value)
+} else if {
+	field == "tiers"
+	is_array(value)
+	every tier in value {
 		is_object(tier)
 		count(tier) == 3
 		is_string(tier.argument)

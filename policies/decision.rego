@@ -2,11 +2,13 @@
 # description: |
 #   The one question that the gateway asks. It sends each operation to the package that guards it.
 #   To add a rule of your own, leave these files alone and put a new one beside them.
+#   A `deny` rule in this package applies to every operation.
 package gateway
 
 import data.gateway.actions
 import data.gateway.caller
 import data.gateway.effect
+import data.gateway.input_check
 import data.gateway.manage
 import data.gateway.resume
 
@@ -14,57 +16,73 @@ import data.gateway.resume
 # description: An operation is allowed when no rule gives a reason against it.
 # entrypoint: true
 decision := {
-	"allow": count(_reasons) == 0,
-	"reasons": _reasons,
+	"allow": count(deny) == 0,
+	"reasons": deny,
 	"scopes": _scopes,
 	"approvals": _approvals,
 	"operator_settles": _operator_settles,
 	"needs": _needs,
 }
 
-_reasons contains {
+deny contains {
 	"code": "operation_unknown",
 	"message": "this policy is not written for this request; update it from the gateway's default policy",
 } if {
-	not _understood
+	not _gate
 }
 
-_reasons contains {
+deny contains {
+	"code": "input_incomplete",
+	"message": "the request lacks a fact that policy relies on; use the policy that came with this release",
+} if {
+	not input_check.complete
+}
+
+deny contains {
 	"code": "identity_revoked",
 	"message": "the caller, or someone it acts for, is revoked; an operator can lift that, or hand the task off",
 } if {
 	not caller.in_good_standing
 }
 
-_reasons contains reason if {
-	input.operation in resume.operations
+deny contains reason if {
+	_gate == "resume"
 	some reason in resume.deny
 }
 
 # A read of several checkpoints is allowed only if a read of each would be.
-_reasons contains reason if {
-	input.operation in resume.operations
+deny contains reason if {
 	some other in input.other_checkpoints
 
+	# `with input.checkpoint as` would copy the whole list for each of its members.
+	alone := object.union(_without_checkpoints, other)
+
 	# regal ignore:with-outside-test-context
-	reasons := resume.deny with input.checkpoint as other.checkpoint with input.claimed as other.claimed
+	reasons := resume.deny with input as alone
 	some reason in reasons
 }
 
-_reasons contains reason if {
-	input.operation == "effect"
+deny contains reason if {
+	_gate == "effect"
 	some reason in effect.deny
 }
 
-_reasons contains reason if {
-	manage.who_may[input.operation]
+deny contains reason if {
+	_gate == "manage"
 	some reason in manage.deny
 }
 
-_understood if {
-	input.version == 1
-	input.operation in ((resume.operations | {"effect"}) | object.keys(manage.who_may))
+_gate := _guarded_by if input.version == 1
+
+_guarded_by := "resume" if {
+	input.operation in resume.operations
+} else := "effect" if {
+	input.operation == "effect"
+} else := "manage" if {
+	manage.who_may[input.operation]
 }
+
+_without_checkpoints := object.remove(input, {"checkpoint", "claimed", "other_checkpoints"})
 
 default _scopes := set()
 

@@ -10,7 +10,7 @@ deny contains caller.not_owner if not caller.owns
 
 deny contains caller.stopped
 
-deny contains reason if some reason in data_check.problems
+deny contains reason if some reason in data_check.action_problems
 
 deny contains {
 	"code": "action_unlisted",

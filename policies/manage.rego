@@ -75,7 +75,7 @@ deny contains {
 	"message": "decisions' inputs hold records and arguments; call with a token that has the audit:inputs scope",
 } if {
 	input.operation == "export_inputs"
-	not _holds("audit:inputs")
+	not caller.holds("audit:inputs")
 }
 
 deny contains {

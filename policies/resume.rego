@@ -10,18 +10,19 @@ import data.gateway.data_check
 
 taking_over := {"request_token", "resume"}
 
-granting := taking_over | {"renew_grant"}
+granting := {"request_token", "resume", "renew_grant"}
 
 _looking := {"inspect", "history", "diff", "fork"}
 
-operations := (granting | _looking) | {"effect_result"}
+operations := {"request_token", "resume", "renew_grant", "inspect", "history", "diff", "fork", "effect_result"}
 
 deny contains caller.not_owner if {
 	not caller.owns
 	not _operator_looks
 }
 
-deny contains caller.stopped if {
+deny contains reason if {
+	reason := caller.stopped
 	not _operator_looks
 	not _looks_at_finished_work
 }
@@ -30,16 +31,16 @@ deny contains {
 	"code": "checkpoint_superseded",
 	"message": "the task has moved on from this checkpoint; resume the latest one, or rewind or fork to this one",
 } if {
-	input.operation in taking_over
 	not _is_latest
+	input.operation in taking_over
 }
 
 deny contains {
 	"code": "checkpoint_abandoned",
 	"message": "an operator rewound the task away from this checkpoint; only an operator can read it or go back to it",
 } if {
-	not caller.operates
 	not _on_course
+	not caller.operates
 }
 
 deny contains {
@@ -49,19 +50,23 @@ deny contains {
 		[data.max_checkpoint_age_seconds],
 	),
 } if {
-	input.operation in taking_over
 	is_number(data.max_checkpoint_age_seconds)
+	input.operation in taking_over
 	not _fresh
 }
 
 deny contains reason if {
 	input.operation in granting
-	some reason in data_check.problems
+	some reason in data_check.age_problems
 }
 
 deny contains reason if {
-	input.operation in taking_over
-	caller.owns
+	awaited != []
+	some reason in data_check.action_problems
+}
+
+deny contains reason if {
+	_owner_takes_over
 	some action in awaited
 	some reason in actions.obstacles(action)
 }
@@ -69,10 +74,11 @@ deny contains reason if {
 deny contains {
 	"code": "scope_exceeded",
 	"message": sprintf(
-		"the grant cannot carry %s; ask only for scopes that a declared action needs, and start an effect for a guarded one",
+		"the grant cannot carry %s; ask only for what a declared action needs, and start an effect for a guarded scope",
 		[scope],
 	),
 } if {
+	is_array(input.request.scopes)
 	input.operation in granting
 	caller.owns
 	some scope in input.request.scopes
@@ -80,18 +86,9 @@ deny contains {
 }
 
 deny contains _drift(resource) if {
-	input.operation in taking_over
-	caller.owns
+	_owner_takes_over
 	some resource in input.resources
 	not _accounted_for(resource)
-}
-
-deny contains {
-	"code": "input_incomplete",
-	"message": "the gateway sent no list of actions or resources; use the policy that came with this release",
-} if {
-	input.operation in taking_over
-	not _complete
 }
 
 # The declared actions that are still to be done. The others neither hold a resume up nor earn a scope.
@@ -117,6 +114,11 @@ _grantable contains scope if {
 
 _in_ledger(action) if action.ledger in {"unknown", "done", "failed"}
 
+_owner_takes_over if {
+	input.operation in taking_over
+	caller.owns
+}
+
 _operator_looks if {
 	input.operation in _looking
 	caller.operates
@@ -140,11 +142,6 @@ _on_course if {
 _fresh if input.now - input.checkpoint.saved_at <= data.max_checkpoint_age_seconds
 
 _fresh if input.now - input.task.last_review.at <= data.max_checkpoint_age_seconds
-
-_complete if {
-	is_array(input.actions)
-	is_array(input.resources)
-}
 
 _accounted_for(resource) if resource.status == "unchanged"
 

@@ -1,0 +1,52 @@
+package gateway.data_check_test
+
+import data.gateway.data_check
+import data.gateway.fixtures
+
+_invalid := fixtures.denied({"policy_data_invalid"})
+
+# The one test that reads your data.json.
+test_data_json_is_sound if data_check.problems == set()
+
+test_a_slip_in_any_entry_stops_effects_and_resumes_with_actions[json.marshal(entry)] if {
+	some entry in [
+		"other:write",
+		{"aprovals": 1},
+		{"approvals": "2"},
+		{"approvals": -1},
+		{"approvals": 1.5},
+		{"scope": ["a", "b"]},
+		{"scope": "a b"},
+		{"scope": ""},
+		{"once_per_family": "true"},
+		{"operator_settles": 1},
+		{"tiers": {"argument": "amount", "above": 1, "approvals": 2}},
+		{"tiers": [{"argument": "amount", "above": "1000", "approvals": 2}]},
+		{"tiers": [{"argument": "amount", "over": 1000, "approvals": 2}]},
+		{"tiers": [{"argument": "amount", "above": 1, "approvals": 2, "currency": "EUR"}]},
+	]
+	slip := {"actions": {"other.*": entry}}
+	fixtures.verdict_with(fixtures.request("effect", {}), slip) == _invalid
+	fixtures.verdict_with(fixtures.request("resume", {"actions": [fixtures.reading]}), slip) == _invalid
+}
+
+test_a_pattern_that_can_match_nothing_is_a_slip[pattern] if {
+	some pattern in {"other.send ", "other/send"}
+	fixtures.verdict_with(fixtures.request("effect", {}), {"actions": {pattern: {}}}) == _invalid
+}
+
+test_actions_must_be_an_object if {
+	verdict := fixtures.verdict_with(fixtures.request("effect", {}), {"actions": []})
+	verdict == fixtures.denied({"policy_data_invalid", "action_unlisted"})
+}
+
+test_the_age_limit_must_be_seconds_or_null[json.marshal(limit)] if {
+	some limit in ["3600", false, {}]
+	fixtures.verdict_with(fixtures.request("resume", {}), {"max_checkpoint_age_seconds": limit}) == _invalid
+}
+
+test_operators_can_still_steer_and_look[operation] if {
+	some operation in {"pause", "inspect"}
+	request := fixtures.request(operation, {"caller": fixtures.operator})
+	fixtures.verdict_with(request, {"actions": [], "max_checkpoint_age_seconds": "1"}) == fixtures.allowed({})
+}
