@@ -3,6 +3,7 @@
 from gateway.client._client import AsyncClient, Client
 from gateway.client._effects import EffectContext
 from gateway.client._errors import EffectFailed, ResultNotStored, SchemaMismatch
+from gateway.client._history import atrim_history, trim_history
 from gateway.client._schema import Schema
 from gateway.client._secrets import Secrets, Vault
 from gateway.client._task import AsyncTask, Task
@@ -49,6 +50,7 @@ from gateway.model.responses import (
     Revocation,
     Saved,
     Settled,
+    TaskEvent,
     TaskSummary,
     TaskView,
 )
@@ -99,6 +101,7 @@ __all__ = [
     "Secrets",
     "Settled",
     "Task",
+    "TaskEvent",
     "TaskSummary",
     "TaskView",
     "TokenSpent",
@@ -107,4 +110,6 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Vault",
+    "atrim_history",
+    "trim_history",
 ]

@@ -23,10 +23,6 @@ class Draft:
     state: Snapshot = field(repr=False)
     fields: dict[str, Any] = field(repr=False)
 
-    def replacing(self, earlier: "Draft | None") -> "Draft":
-        """Keep a record that came with the earlier draft, as if that had been saved first."""
-        return self if earlier is None else Draft(self.state, earlier.fields | self.fields)
-
 
 class SaveQueue:
     """Keeps a task's saves in order, whether the caller waits for them or not."""
@@ -47,7 +43,7 @@ class SaveQueue:
             if self._waiting is None:
                 self._session.unsaved.add(self.flush)
                 atexit.register(self._at_exit)
-            self._waiting = draft.replacing(self._waiting)
+            self._waiting = draft
             due = time.monotonic() + within
             if self._timer is None or due < self._due:
                 self._cancel_timer()
@@ -65,7 +61,7 @@ class SaveQueue:
                 waiting = self._waiting
                 if newer is None:
                     self._cancel_timer()
-            draft = waiting if newer is None else newer.replacing(waiting)
+            draft = newer or waiting
             if draft is None:
                 return None
             saved = yield from self._send(draft)

@@ -18,6 +18,8 @@ R = TypeVar("R")
 
 Flow = Generator[Any, Any, R]
 
+_NOT_ASYNC = "a blocking call was given an async function; use its async twin: AsyncClient, or atrim_history"
+
 
 @dataclass(frozen=True)
 class Batch(Generic[R]):
@@ -33,7 +35,7 @@ def run_blocking(flow: Flow[R]) -> R:
         while True:
             if inspect.iscoroutine(step):
                 step.close()
-                step = flow.throw(TypeError("a blocking Client was given an async function; use AsyncClient"))
+                step = flow.throw(TypeError(_NOT_ASYNC))
             else:
                 step = flow.send(step)
     except StopIteration as finished:

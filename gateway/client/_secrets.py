@@ -1,5 +1,6 @@
 """Secrets that never leave the process: replaced by placeholders on the way out, and put back after a release."""
 
+import json
 import marshal
 import os
 import re
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+from urllib.parse import quote, quote_plus
 
 from pydantic import SecretStr
 
@@ -90,7 +92,9 @@ class Secrets:
     def _learn(self, placeholders: dict[str, str]) -> _Known:
         with self._lock:
             if not placeholders.items() <= self._known.placeholders.items():
-                self._known = _Known.of(self._known.placeholders | placeholders)
+                # A reference would come back without its encoding, so an encoded copy is dropped for good.
+                encoded = {form: _GONE for value in placeholders for form in _encoded(value)}
+                self._known = _Known.of(encoded | self._known.placeholders | placeholders)
             return self._known
 
     def _put_away(self, secret: str) -> str:
@@ -164,6 +168,13 @@ class Secrets:
                 raise ConfigurationError("the vault's get() returned no string for a handle; restore that secret")
             return secret
         return None
+
+
+def _encoded(secret: str) -> set[str]:
+    """As it reads inside a tool call's JSON arguments, or a URL."""
+    raw = secret.encode(errors="surrogatepass")
+    in_json = {json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    return in_json | {quote(raw), quote(raw, safe=""), quote_plus(raw)}
 
 
 def _rewrite(

@@ -19,6 +19,7 @@ from gateway.model.errors import (
     GatewayError,
     InvalidValue,
     NotFound,
+    PolicyUnavailable,
     RollbackDetected,
     Unauthenticated,
     Unavailable,
@@ -33,7 +34,10 @@ R = TypeVar("R")
 TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 RedactionListener = Callable[[str, list[Redaction]], object]
 
-_UNREPEATABLE = {"rewind", "handoff", "set_scopes", "prune", "delete", "erase", "reinstate", "acknowledge_restore"}
+_UNREPEATABLE = {
+    *("continue", "rewind", "handoff", "set_scopes", "publish"),
+    *("prune", "delete", "erase", "reinstate", "acknowledge_restore"),
+}
 """A repeat could undo what someone else did in between."""
 _FREE_TEXT = ("note", "tags", "acknowledge", "resources", "milestone")
 _CURED_BY_WAITING = {"approval_required", "task_paused"}
@@ -78,12 +82,17 @@ class Session:
         """Repeat `attempt` for up to `seconds`, while it is denied only for reasons that a person can clear."""
         deadline = time.monotonic() + seconds
         pauses = _pauses(longest=15)
+        denied = False
         while True:
             try:
                 return (yield from attempt())
-            except Denied as denial:
+            except (Denied, Unavailable) as error:
+                if isinstance(error, Denied):
+                    may_pass = denied = bool(error.codes) and error.codes <= _CURED_BY_WAITING
+                else:  # a long wait outlasts a restart of the gateway, but a wrong URL is reported at once
+                    may_pass = denied and not isinstance(error, RollbackDetected)
                 left = deadline - time.monotonic()
-                if not (left > 0 and denial.codes and denial.codes <= _CURED_BY_WAITING):
+                if not (may_pass and left > 0):
                     raise
             yield self.runtime.sleep(min(next(pauses), left))
 
@@ -107,7 +116,7 @@ class Session:
                 if call.route == "withdraw" and maybe_applied:
                     return None  # an earlier attempt withdrew it
                 raise
-            maybe_applied |= setback.maybe_applied
+            maybe_applied |= setback.maybe_applied and not isinstance(setback.error, PolicyUnavailable)
             if isinstance(setback.error, RollbackDetected):
                 raise setback.error
             if maybe_applied and call.route in _UNREPEATABLE:

@@ -111,6 +111,7 @@ class BaseTask:
         self.state = state
         flushed = yield from self._queue.flush(draft)
         assert flushed is not None
+        self._adopt(about)
         return flushed
 
     def save_later(
@@ -126,9 +127,10 @@ class BaseTask:
         If an earlier background save failed, this keeps the new snapshot and then raises that error.
         """
         state = self.state if state is _CURRENT else state
-        draft = self._draft(state, record=copy.deepcopy(record), metadata=copy.deepcopy(metadata))
+        draft = self._draft(state, record=record, metadata=metadata)
         self.state = state
-        self._queue.defer(draft, within)
+        self._adopt({"record": record, "metadata": metadata})
+        self._queue.defer(Draft(draft.state, copy.deepcopy(draft.fields)), within)
 
     @operation
     def flush(self) -> Flow[None]:
@@ -214,15 +216,16 @@ class BaseTask:
 
     @operation
     def complete(self, *, note: str | None = None) -> Flow[TaskSummary]:
-        """Save any waiting snapshot, then mark the task finished."""
+        """Save any waiting snapshot, then mark the task finished. Raises Fenced if another worker holds it."""
         yield from self._queue.flush()
-        summary: TaskSummary = yield from self._session.call("complete", {"task": self.id}, note=note)
+        summary: TaskSummary = yield from self._session.call("complete", {"task": self.id}, note=note, lease=self.lease)
         return summary
 
     def _create(self, state: Any, **fields: Any) -> Flow[None]:
         saved = yield from self._send(self._draft(state, **fields))
         assert saved.lease is not None
         self.state = state
+        self._adopt(fields)
         self._hold(saved.lease, saved.epoch)
         yield from self._session.report(self.id, saved.redactions)
 
@@ -242,17 +245,21 @@ class BaseTask:
     def _draft(self, state: Any, **fields: Any) -> Draft:
         for path in self._ephemeral:
             state = without(state, path)
-        return Draft(snapshot(state), {name: value for name, value in fields.items() if value is not None})
-
-    def _fields(self, draft: Draft) -> dict[str, Any]:
+        given = {name: value for name, value in fields.items() if value is not None}
         # Each checkpoint stands alone, and one whose record drops an action spends that action's approvals.
         carried = {name: value for name in _CARRIED if (value := getattr(self, name)) != {}}
-        return {**carried, **draft.fields, "lease": self.lease or None}
+        return Draft(snapshot(state), carried | given)
+
+    def _fields(self, draft: Draft) -> dict[str, Any]:
+        return {**draft.fields, "lease": self.lease or None}
+
+    def _adopt(self, fields: dict[str, Any]) -> None:
+        for name in _CARRIED:
+            if fields.get(name) is not None:
+                setattr(self, name, fields[name])
 
     def _send(self, draft: Draft) -> Flow[Saved]:
         saved = yield from self._sender.send(draft.state, self._fields(draft))
-        for name in draft.fields.keys() & _CARRIED:
-            setattr(self, name, draft.fields[name])
         self.checkpoint_id, self.seq, self.redactions = saved.checkpoint_id, saved.seq, saved.redactions
         self.label = draft.fields.get("label")
         return saved

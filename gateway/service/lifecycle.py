@@ -5,13 +5,14 @@ from typing import Any
 from gateway.model.errors import InvalidValue
 from gateway.model.events import Event
 from gateway.model.identity import Identity
-from gateway.model.requests import Handoff, NewOwner, Noted, Rewind, SetScopes
+from gateway.model.requests import Complete, Handoff, NewOwner, Noted, Rewind, SetScopes
 from gateway.service import checkpoints, log, pending
 from gateway.service.checkpoints import Checkpoint
 from gateway.service.cleaning import clean_note, note_detail, refuse_secret_ids
 from gateway.service.context import GATEWAY
 from gateway.service.decisions import Allowed, require
 from gateway.service.facts import checkpoint_facts
+from gateway.service.holding import require_lease
 from gateway.service.reading import telling_only_viewers
 from gateway.service.scene import Scene
 from gateway.service.task import OpenTask
@@ -44,8 +45,10 @@ def terminate(scene: Scene, _: Noted) -> dict[str, Any]:
     return _steered(scene, task, allowed, approvals=close(task))
 
 
-def complete(scene: Scene, _: Noted) -> dict[str, Any]:
+def complete(scene: Scene, ask: Complete) -> dict[str, Any]:
     task = scene.task()
+    if ask.lease is not None and task.record.status != "completed":  # completing ends the lease, and may be retried
+        require_lease(scene, task, ask.lease)
     allowed = require(scene, "complete", task)
     task.record.status = "completed"
     return _steered(scene, task, allowed, approvals=close(task))
