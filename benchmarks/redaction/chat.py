@@ -17,7 +17,7 @@ _SENTENCES = (
     "An adjuster will visit on Thursday between 9:00 and 12:30.",
     "See https://claims.example.com/cases/<d6>?tab=documents for the full file.",
     "Next steps:\n1. Compare both estimates.\n2. Apply the deductible.\n3. Draft the letter.",
-    "The customer wrote: \"We noticed it on Monday morning and shut the valve at once.\"",
+    'The customer wrote: "We noticed it on Monday morning and shut the valve at once."',
     "Nothing in the earlier claims suggests a pattern, so no referral is needed.",
     "The second estimate is 18% higher because it replaces the subfloor as well.",
     "Frau Müller\u2019s neighbour confirmed the date \u2014 her statement is attached.",

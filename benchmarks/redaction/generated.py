@@ -97,7 +97,9 @@ def with_secrets(seed: int) -> Iterator[Case]:
         for name, context in CONTEXTS.items():
             before, secret, after = marked(example, random)
             text = context.encode(before + secret + after)
-            yield Case(f"{name}: {example}", context.place(text), (text if context.whole else context.encode(secret),), ())
+            yield Case(
+                f"{name}: {example}", context.place(text), (text if context.whole else context.encode(secret),), ()
+            )
 
 
 def without_secrets(seed: int, copies: int) -> Iterator[Case]:

@@ -72,7 +72,7 @@ def hostile(redact: Callable[[Any], Any]) -> None:
     """Time grows linearly if 1 MiB takes about four times as long as 256 KiB, or less when it is refused."""
     usual = chat_state(MIB, 50)
     for name, build in HOSTILE.items():
-        refused = []
+        refused: list[bool] = []
 
         def attempt(value: Any, refused: list[bool] = refused) -> None:
             try:

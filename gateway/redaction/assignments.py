@@ -30,6 +30,7 @@ _LIST_NEXT = re.compile(rb"""\\*+["'],\s*+(?=\\*+["'])|["']?(?:\r?\n|\\++n) *+- 
 _WRAPPED = re.compile(rb"""\{\s*+\\*+["']value\\*+["']: *+""")
 _IDENTIFIER = re.compile(rb"[*&(\[{]*+[A-Za-z_]++!?|-?[0-9.]{1,3}")
 _DIGITS = re.compile(rb"[0-9]++(?![\w-]|\.[0-9])")
+_SIGNATURE_SCOPE = re.compile(rb"=[\w\[\]:]{16,32}+(?:/|%2F)20[0-9]{6}(?:/|%2F)")
 _LONGEST_ELEMENT = 4096
 
 
@@ -47,6 +48,12 @@ def value_after(subject: Subject, name: Extent, meaning: Meaning) -> Iterator[Sp
     start, before = link.end(), text[name_start - 1 : name_start]
     if before == b":" and link[0].startswith((b":", b"]")) and not link[0].endswith(b" "):
         return  # a segment of an ARN, a scope or a placeholder
+    if link[0] == b":" and text.endswith(b"://", 0, name_start):
+        return  # a URL's user, such as x-access-token; a shape finds where its password ends
+    if before in (b'"', b"'") and before not in link[0] and text.startswith(before + b" ", start):
+        return  # the quote closes a string that holds only the name, as in grep "password=" src
+    if _SIGNATURE_SCOPE.match(text, name_end):
+        return  # the scope of an AWS signature, in which only the key id is secret
     if link.lastgroup == "paired":
         start = name_end + len(link[0][:-1].rstrip(b"\\"))
     if link.lastgroup in ("paired", "cell"):

@@ -1,4 +1,4 @@
-"""Secrets in text that a distant line names: columns of CSV and Markdown tables, and Kubernetes Secrets in YAML."""
+"""Secrets in text that a distant line names: columns of CSV, Markdown and SQL, and Kubernetes Secrets in YAML."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ _CELLS = {
 }
 _SECRET_DATA = re.compile(rb"^( *+)(?:data|stringData): *+\r?\n((?:\1 ++[^\n]*+\n?)++)", re.MULTILINE)
 _ENTRY = re.compile(rb"""^ ++[\w.-]++: ++["']?([^\s"'|>][^\r\n"']*+)""", re.MULTILINE)
+_SQL_ROW = re.compile(rb"[\s,]*+\(((?:'[^']{0,4096}+'|\([^()']{0,256}+\)|[^()']){1,4096}+)\)")
+_SQL_VALUE = re.compile(rb"'((?:[^']|'')*+)'|[^\s,'][^,]*+")
 _MANIFEST_REACH = 65_536
 
 
@@ -55,6 +57,20 @@ def _inspect_manifest(subject: Subject, hit: Any) -> Iterator[Span]:
             yield from values.secrets_in(entry[1], names.SECRET, entry.start(1))
 
 
+def _inspect_insert(subject: Subject, hit: Any) -> Iterator[Span]:
+    text = subject.text
+    labels = [label.strip(b' \n`"[]').decode(errors="replace") for label in hit[1].split(b",")]
+    subject.work.spend(len(labels) / 4)
+    columns, position = names.columns(labels, names.meaning), hit.end()
+    while columns and (row := _SQL_ROW.match(text, position)):
+        subject.work.spend(1, size=16 * len(row[0]))
+        cells = list(_SQL_VALUE.finditer(text, *row.span(1)))
+        for index, meaning in columns:
+            if len(cells) == len(labels) and cells[index][1]:
+                yield from values.secrets_in(cells[index][1], meaning, cells[index].start(1))
+        position = row.end()
+
+
 DETECTORS = (
     Detector(
         rf'{names.ENDING}(?:"?[,;]["\w]|\t|\\+t|(?:\*\*)? *\|)'
@@ -62,4 +78,5 @@ DETECTORS = (
         _inspect_table,
     ),
     Detector(r"kind: Secret\b", _inspect_manifest),
+    Detector(r"(?i:insert into) ", _inspect_insert, r"(?i:insert into) [^\s(]+\s*\(([^()]+)\)\s*(?i:values)"),
 )

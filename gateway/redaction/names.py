@@ -54,13 +54,15 @@ FOREIGN = ("contraseña", "пароль", "Пароль", "密码", "密碼", "�
 _BY_ENDING = {
     **dict.fromkeys(_set("password passwd passphrase passcode passwort kennwort contrasena senha depasse"), PASSWORD),
     **dict.fromkeys(
-        _set("requirepass masterauth storepass keypass sshpass bindpw rootpw recoverycode backupcode"), PASSWORD
+        _set("requirepass masterauth storepass keypass sshpass bindpw rootpw recoverycode backupcode securityanswer"),
+        PASSWORD,
     ),
     **dict.fromkeys(_set("secret secretstring mnemonic seedphrase recoveryphrase totpseed otpseed"), SECRET),
     **dict.fromkeys(_set("apikey secretkey accesskey authkey appkey"), _API_KEY),
     **dict.fromkeys(_set("privatekey privkey clientkeydata"), PRIVATE_KEY),
     **dict.fromkeys(_set("accesstoken refreshtoken authtoken apitoken"), _TOKEN),
-    "credential": _MAYBE,
+    **dict.fromkeys(_set("credential codeverifier"), _MAYBE),
+    "devicecode": Meaning("credential", Expect.RANDOM),
     **dict.fromkeys(_set("phpsessid jsessionid connectsid"), COOKIE),
     **dict.fromkeys(_set("cvv cvc securitycode"), Meaning("card_code", Expect.DIGITS)),
     **dict.fromkeys(_set("cardnumber cardno cardnum ccnumber ccnum"), Meaning("payment_card", Expect.CARD)),
@@ -90,7 +92,8 @@ _HARMLESS_KEYS = _set(
     "s3 file blob bucket routing dedup dedupe deduplication unique lookup group project issue business effect lock "
     "message msg record item entity correlation request trace index composite natural surrogate shard map dict "
     "translation i18n metric config setting start evaluated next last host kms verify verification task thread state "
-    "field column property event job queue redis order claim policy customer payment transaction document doc"
+    "field column property event job queue redis order claim policy customer payment transaction document doc "
+    "after before verifying socket websocket step run checkpoint"
 )
 _SECRET_TOKENS = _set(
     "access refresh auth api bearer id session security oauth bot private personal secret admin service app user "
@@ -100,14 +103,14 @@ _HARMLESS_TOKENS = _set(
     "page paging pagination next prev previous continuation continue cursor sync delta scroll marker start starting "
     "forward backward idempotency idempotence request client change resume lock fencing cancellation cancel max min "
     "eos bos pad unk sep cls mask stop special end first last input output total prompt completion reasoning cached "
-    "num per public publishable dedup version consistency concurrency correlation trace"
+    "num per public publishable dedup version consistency concurrency correlation trace skip after before"
 )
 _HARMLESS_PASSES = _set("boarding first second render day season forward backward single multi test tests")
 _IDENTIFIERS = _set(
     "id ids uuid guid sid arn etag hash digest checksum sha md5 fingerprint thumbprint signature cursor marker nonce "
     "kid trace traceparent ref reference order orders invoice tracking account acct claim policy imei serial sku iban "
     "ticket booking shipment transaction txn amount phone barcode ean gtin member customer case confirmation receipt "
-    "encrypted image commit revision version timestamp"
+    "po encrypted image commit revision version timestamp"
 )
 _DESCRIPTIONS = _set(
     "name names user username login email type kind url uri endpoint host hostname server domain path file region "
@@ -122,9 +125,12 @@ _STEMS = (
     f"{'|'.join(FOREIGN)}|"
     "pass(?:w(?:or)?d|phrase|code|wort)?|kennwort|contrasena|senha|passe|pwd?|psw|pswd|secret|key|token|auth|"
     "authorization|cred(?:ential)?|cookie|mnemonic|phrase|otp[_-]?seed|(?:recovery|backup|security)[ _-]?code|bearer|"
-    r"jwt|psk|pat|pin|otp|cv[vc]|card(?:[ _-]?(?:number|num|no))?|cc[_-]?num(?:ber)?|pan|sess(?:ion)?id|connect\.sid"
+    r"jwt|psk|pat|pin|otp|cv[vc]|card(?:[ _-]?(?:number|num|no))?|cc[_-]?num(?:ber)?|pan|sess(?:ion)?id|connect\.sid|"
+    "device[_-]?code|code[_-]?verifier|security[_-]?answer"
 )
-ENDING = rf"(?i:(?:{_STEMS})s?(?:[_.-]?(?:{'|'.join(sorted(_QUALIFIERS))}))?(?:[_-]?[0-9][0-9]?)?)"
+_QUALIFIED = rf"(?i:(?:{_STEMS})s?(?:[_.-]?(?:{'|'.join(sorted(_QUALIFIERS))}))?(?:[_-]?[0-9][0-9]?)?)"
+_FOR_SOMETHING = "(?:API_KEY|PASSWORD|SECRET|TOKEN)_[A-Z]+"  # a variable such as API_KEY_OPENAI
+ENDING = f"(?:{_QUALIFIED}|{_FOR_SOMETHING})"
 """How every name with a `meaning` ends."""
 _ENDING = re.compile(ENDING + r"\Z", re.ASCII)
 _LABEL_BACKWARDS = re.compile(rb"""[\s"'\\:=#\[]{0,12}+([\w.-]{1,48})""")
@@ -160,10 +166,18 @@ def _meaning(name: str) -> Meaning | None:
     if plural:
         parts[-1] = parts[-1][:-1]
     found = _singular_meaning(parts, name)
+    if found is None and re.search(_FOR_SOMETHING + r"\Z", name):
+        return _for_something(name)
     return found.doubted() if found and plural and found is not PASSWORD else found
 
 
 _meaning_of_common = lru_cache(maxsize=4096)(_meaning)
+
+
+def _for_something(name: str) -> Meaning | None:
+    secret, _, purpose = name.rpartition("_")
+    found = _meaning(secret)
+    return found and inherited(found, purpose)
 
 
 def _stem(word: str) -> str:
@@ -189,6 +203,8 @@ def _singular_meaning(parts: list[str], name: str) -> Meaning | None:
         if previous in _SECRET_TOKENS:
             return _TOKEN
         return None if previous in _HARMLESS_TOKENS else Meaning("token", Expect.OPAQUE)
+    if last == "auth" and previous in ("prior", "pre"):  # an insurer's authorisation number
+        return None
     if last in ("pass", "pwd", "pw"):
         if previous in _HARMLESS_PASSES or name == "PWD":
             return None

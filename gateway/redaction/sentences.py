@@ -13,10 +13,10 @@ _VERBS = "is|was|to|as|be|now|it's|ist|lautet|es|est|é|是|为"
 _SPACE = re.compile(rb"[ \t]++(?:\*\*|\xe2\x80[\x9c\x98])?")
 # What ends the words between a name and its value, as in `for the staging database is` or `you asked for:`.
 _STATES = re.compile(
-    rf"(?i)(?:(?:(?: (?:{_VERBS}|still|just|actually|currently)(?![a-z]))++:?|:|'s| -|\xe2\x80[\x93\x94])"
+    rf"(?i)(?:(?:(?: (?:{_VERBS}|still|just|actually|currently)(?![a-z]))++:?|:|'s| ->| =>| -|\xe2\x80[\x93\x94])"
     r"(?:\s|\\++n|```[a-z]*+)++|是 ?|为 ?)(?:\*\*|\xe2\x80[\x9c\x98])?".encode()
 )
-_ENDS_CLAUSE = re.compile(rb"""[.!?;](?:\s|\Z)|\n|\\++n|"[,}\]]|[=(){}]""")
+_ENDS_CLAUSE = re.compile(rb"""[.!?;](?:\s|\Z)|\n|\\++n|"[,}\]]|=(?!>)|[{}]|\w\(""")
 _ABOUT_SOMETHING_ELSE = re.compile(
     rb"(?i)\b(?:id|hash|digest|checksum|fingerprint|name[ds]?|called|ending|version|commit|ticket|request|order|"
     rb"arn|file|path|url|link|stored|saved|sent|expire[sd]?|valid|policy|and|but|so|page|cursor|reference|format)\b"
@@ -79,7 +79,8 @@ def _value_at(subject: Subject, start: int) -> tuple[int, bytes, bool]:
     is_bold = subject.text.endswith(b"**", 0, start)
     raw = extents.bare(subject, start)
     value = extents.trimmed(raw, b".,;:?*" if is_bold else b".,;:?")
-    return start, b"" if value.startswith(b"-") or values.is_stand_in(raw) or extents.is_code(value) else value, False
+    is_something_else = value.startswith(b"-") or b"://" in value or values.is_stand_in(raw) or extents.is_code(value)
+    return start, b"" if is_something_else else value, False
 
 
 def _follows_flag(value: bytes, meaning: Meaning, quoted: bool) -> bool:

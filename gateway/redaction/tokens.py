@@ -63,7 +63,11 @@ def _is_inside_blob(text: bytes, start: int, end: int) -> bool:
 def _aws_secret_near(text: bytes, key_id_end: int) -> Iterator[Span]:
     """A secret access key has no prefix, but travels with its id."""
     for match in _AWS_SECRET.finditer(text, max(0, key_id_end - 160), key_id_end + 200):
-        if values.is_noise(match[0]) and not text[match.end() : match.end() + 1].isalnum():
+        if (
+            match.start() != key_id_end - 20
+            and values.is_noise(match[0])
+            and not text[match.end() : match.end() + 1].isalnum()
+        ):
             yield Span(*match.span(), "aws_secret_key")
 
 

@@ -18,6 +18,7 @@ _STAND_IN = re.compile(
     | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++ | [a-z_ -]*[_ -](?:here|placeholder))
     # References
     | (?:arn:aws|op://|vault:|env:|ref\+|secretref:|ssm:|sm://|file:|keyring:|@Microsoft\.KeyVault|ENC\[|!Ref\b).*
+    | !vault | !secret | (?i:oauth[12]|x-(?:api|auth)-[a-z]++)
     | projects/[\w-]++/(?:secrets|locations)/.* | https://[\w-]++\.vault\.azure\.net/.*
     | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).*
     | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
@@ -43,7 +44,8 @@ _FUNCTION_WORDS = frozenset(
 )
 _ABOUT_A_PASSWORD = re.compile(rb"(?i)\b(?:passwords?|must|should|required|enter|please|invalid|characters|your?)\b")
 _WORDY = re.compile(
-    rb"[_./:@ -]*+(?:(?:(?:(?:[A-Z]?[a-z]{2,14}+){1,6}+|[A-Z]{1,14}+|[a-z])[0-9]{0,2}+|[0-9]{1,4}+)(?:[_./:@ -]++|\Z))++"
+    rb"[_./:@ -]*+(?:(?:(?:(?:[A-Z]?[a-z]{2,14}+){1,6}+|[A-Z]{1,14}+|[a-z])[0-9]{0,2}+|[0-9]{1,4}+)"
+    rb"(?:[_./:@ -]++|\Z))++"
 )
 _SYLLABLES = re.compile(rb"[A-Z]?[a-z]++|[A-Z]+(?![a-z])")
 _VOWEL = re.compile(rb"(?i)[aeiouy]")

@@ -66,10 +66,10 @@ class Walk:
         if kind is str:
             value, kinds = self._visit_text(value, place)
             self._report(place, kinds)
-        elif kind is int and (meaning := place.meaning):
-            if place.wants(meaning.kind) and values.is_secret_number(b"%d" % value, meaning):
-                self._report(place, [meaning.kind])
-                return f"{PLACEHOLDER_PREFIX}{meaning.kind}]"
+        meaning = place.meaning
+        if kind is int and meaning and place.wants(meaning.kind) and values.is_secret_number(b"%d" % value, meaning):
+            self._report(place, [meaning.kind])
+            return f"{PLACEHOLDER_PREFIX}{meaning.kind}]"
         return value
 
     def _visit_text(self, text: str, place: Place) -> tuple[str, list[str]]:

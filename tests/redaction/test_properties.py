@@ -67,7 +67,9 @@ def test_the_input_and_structure_are_kept_and_a_second_pass_changes_nothing(valu
 
 
 @SEEDED
-@given(st.dictionaries(st.sampled_from(NAMES) | TRICKY, ANY_VALUE, min_size=1), st.sampled_from([None, 1]), st.booleans())
+@given(
+    st.dictionaries(st.sampled_from(NAMES) | TRICKY, ANY_VALUE, min_size=1), st.sampled_from([None, 1]), st.booleans()
+)
 def test_embedded_json_is_redacted_like_the_value_that_it_spells(value, indent, ascii_only):
     assert json.loads(redacted(json.dumps(value, indent=indent, ensure_ascii=ascii_only))) == redacted(value)
 
