@@ -1,5 +1,6 @@
 """A security policy gateway for resuming AI agents. Importing this package loads only the SDK."""
 
+from gateway.client._changes import Frozen
 from gateway.client._client import AsyncClient, Client
 from gateway.client._effects import EffectContext
 from gateway.client._errors import EffectFailed, ResultNotStored, SchemaMismatch
@@ -75,6 +76,7 @@ __all__ = [
     "EffectStatus",
     "EffectUnknown",
     "Fenced",
+    "Frozen",
     "GatewayError",
     "Gone",
     "Identity",

@@ -43,13 +43,22 @@ Snapshot = bytes | _Object | list["Snapshot"] | _Foreign
 Change = dict[str, Any]
 
 
-def snapshot(state: Any) -> Snapshot:
+class Frozen:
+    """A copy of a JSON value that can stand for it in a state. Saves neither copy nor compare it again."""
+
+    __slots__ = ("_snapshot",)
+
+    def __init__(self, value: Any) -> None:
+        self._snapshot = snapshot(value, 0)
+
+
+def snapshot(state: Any, levels: int = _OPEN_LEVELS) -> Snapshot:
     try:
         # marshal would follow a value that holds itself twice until memory ran out. orjson gives up at once.
         orjson.dumps(state, default=lambda _: None)
     except orjson.JSONEncodeError:
         _refuse_endless(state, [])
-    return _freeze(state, _OPEN_LEVELS)
+    return _freeze(state, levels)
 
 
 def thaw(frozen: Snapshot) -> Any:
@@ -92,6 +101,8 @@ def _refuse_endless(value: Any, path: list[str | int]) -> None:
 def _freeze(value: Any, levels: int) -> Snapshot:
     """Keep the outer `levels` of objects open, and the first list under them, since that is where changes happen."""
     kind = type(value)
+    if kind is Frozen:
+        return value._snapshot  # type: ignore[no-any-return]
     if levels <= 0 or (kind is not dict and kind is not list):
         try:
             return marshal.dumps(value, _FORMAT)
@@ -101,7 +112,7 @@ def _freeze(value: Any, levels: int) -> Snapshot:
         try:
             return list(map(marshal.dumps, value, repeat(_FORMAT)))
         except ValueError:
-            return list(map(_freeze, value, repeat(0)))
+            return [item._snapshot if type(item) is Frozen else _freeze(item, 0) for item in value]
     if kind is dict and all(type(key) is str for key in value):
         inner = levels - 1 if len(value) <= _WIDE_OBJECT else 0
         return _Object(list(value), list(map(_freeze, value.values(), repeat(inner))))
