@@ -166,6 +166,11 @@ class RetentionSettings(Table):
     interval_seconds: float = Field(3600, ge=1, le=366 * _DAY)
 
 
+class ScrubSettings(Table):
+    background: bool = True
+    interval_seconds: float = Field(_DAY, ge=1, le=366 * _DAY)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GATEWAY_",
@@ -185,6 +190,7 @@ class Settings(BaseSettings):
     lifetimes: Lifetimes = Field(default_factory=Lifetimes)
     grants: GrantSettings = Field(default_factory=GrantSettings)
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
+    scrub: ScrubSettings = Field(default_factory=ScrubSettings)
     resolvers: list[ResolverSettings] = []
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     webhook: WebhookSettings = Field(default_factory=WebhookSettings)

@@ -6,6 +6,7 @@ but the indexes.
 """
 
 from collections.abc import Iterable, Iterator
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -90,13 +91,13 @@ def read(chunks: Chunks, name: str) -> bytes:
     return b"".join(_text(nodes, name))
 
 
-def reachable(chunks: Chunks, roots: Iterable[str]) -> set[str]:
-    """The names of every chunk that these values need."""
+def reachable(chunks: Chunks, roots: Iterable[str], known: AbstractSet[str] = frozenset()) -> set[str]:
+    """The names of every chunk that these values need. It does not look below those that are `known`."""
     names: set[str] = set()
     level = set(roots)
     while level:
         names |= level
-        batch = list(level)
+        batch = list(level - known)
         below: set[str] = set()
         for start in range(0, len(batch), 500):
             for content in chunks.load(batch[start : start + 500]).values():

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gateway.model.errors import GatewayError
+from gateway.service import scrub
 from gateway.service.context import Context
 from gateway.settings import Settings
 
@@ -35,7 +36,9 @@ class Job:
     """It returns soon after the event is set, and raises if the run failed."""
 
 
-JOBS: list[Job] = []
+JOBS: list[Job] = [
+    Job("scrub", lambda given: given.scrub.interval_seconds if given.scrub.background else None, scrub.in_background),
+]
 
 
 class JobRunner:

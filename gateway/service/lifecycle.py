@@ -1,6 +1,6 @@
 """Steering a task: pause, continue, rewind, hand off, end it, or change its scopes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.model.errors import InvalidValue
 from gateway.model.events import Event
@@ -103,19 +103,31 @@ def require_main_line(checkpoint: Checkpoint) -> None:
         raise InvalidValue("a task cannot carry on from a checkpoint in a namespace; pick one that has none")
 
 
-def pause_if_put_back(scene: Scene, task: OpenTask) -> bool:
-    """If the task's records are older than its events, bring their counts up to date and stop it for review."""
+class Counts(NamedTuple):
+    """What a task's record must have reached."""
+
+    version: int
+    epoch: int
+    seq: int
+
+
+def pause_if_put_back(scene: Scene, task: OpenTask, logged: Counts | None = None, found: str | None = None) -> bool:
+    """If the task's records are older than its events, bring their counts up to date and stop it for review.
+
+    A scrub reads the whole log, and so sees more than the task's own rows show. It gives the counts, and its reason.
+    """
     record, family = task.record, task.family
     rows = events.after_version(scene.tx, task.uid, record.version)
     unseen = [Event.model_validate_json(row.leaf) for row in rows if log.is_authentic(scene.tenant.cipher, row)]
-    if not unseen and record.family_version <= family.record.version:
+    if not (found or unseen) and record.family_version <= family.record.version:
         return False
-    record.version = max([record.version, *(event.task_version or 0 for event in unseen)])
-    record.epoch = max([record.epoch, *(event.epoch or 0 for event in unseen)])
-    record.seq = max(record.seq, checkpoint_rows.last_seq(scene.tx, task.uid))
+    logged = logged or Counts(0, 0, 0)
+    record.version = max([record.version, logged.version, *(event.task_version or 0 for event in unseen)])
+    record.epoch = max([record.epoch, logged.epoch, *(event.epoch or 0 for event in unseen)])
+    record.seq = max(record.seq, logged.seq, checkpoint_rows.last_seq(scene.tx, task.uid))
     family.record.version, family.changed = max(family.record.version, record.family_version), True
     task.stop_for_review()
-    scene.record("steer", task, operation="pause", actor=GATEWAY, reasons=["records_put_back"])
+    scene.record("steer", task, operation="pause", actor=GATEWAY, reasons=[found or "records_put_back"])
     scene.gated = scene.witnessed = True
     return True
 

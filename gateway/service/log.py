@@ -6,7 +6,7 @@ import logging
 from gateway.audit.merkle import Frontier, leaf_hash
 from gateway.model.encoding import b64
 from gateway.sealing.cipher import Cipher
-from gateway.service import witnessing
+from gateway.service import tally, witnessing
 from gateway.service.context import Context
 from gateway.service.tenant import Tenant
 from gateway.service.witnessing import Witnessed
@@ -51,16 +51,17 @@ def require_witnessed(tx: Transaction, tenant: Tenant, seen: Witnessed | None) -
 def sequence(tx: Transaction, tenant: Tenant) -> bool:
     """Add every waiting event to the tree. The tenant must be locked, and is left for the caller to store."""
     positions: dict[int, int] = {}
-    hashes: list[bytes] = []
+    leaves: list[bytes] = []
     for row in events.waiting(tx, tenant.name):
         if is_authentic(tenant.cipher, row):
-            positions[row.id] = tenant.record.size + len(hashes)
-            hashes.append(leaf_hash(row.leaf))
+            positions[row.id] = tenant.record.size + len(leaves)
+            leaves.append(row.leaf)
         else:
             log.error("row %s of the events table is not the gateway's, and is kept out of the log", row.id)
             positions[row.id] = -abs(row.id)
     events.place(tx, positions)
-    tenant.frontier = tenant.frontier.extended(hashes)
+    tenant.frontier = tenant.frontier.extended(map(leaf_hash, leaves))
+    tenant.record.tally = tally.extended(tenant.record.tally, leaves)
     return bool(positions)
 
 

@@ -30,6 +30,8 @@ class TenantRecord(Record):
     generation: int = 1
     size: int = 0
     frontier: list[str] = []
+    tally: str | None = None
+    """Whose events the log holds, as tally.py counts them."""
     supersedes: str | None = None
     """The root that the witness held when this generation began."""
     revocations: str | None = None
@@ -42,6 +44,8 @@ class FamilyRecord(Record):
     """What the idempotency keys that tools see are derived from."""
     version: int = 0
     ledger: str | None = None
+    lost_effects: int | None = None
+    """How many effects the ledger lacked when a scrub last paused the family's tasks."""
     unswept: bool = False
     """Chunks that nothing needs are waiting to be deleted."""
 
@@ -104,6 +108,8 @@ class TaskRecord(Record):
 
     version: int = 0
     """Counts the task's events."""
+    lost_events: int | None = None
+    """How many of them the log lacked when a scrub last paused the task."""
     family_version: int = 0
     generation: int
     revision: int = 0

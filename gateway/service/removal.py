@@ -108,7 +108,7 @@ def sweep(context: Context, tenant: str, family_id: str) -> int:
         if not relatives or not relatives[0].family.record.unswept:
             return 0
         family, store = relatives[0].family, context.storage.chunks
-        roots = {*_ledger_roots(family), *(root for task in relatives for root in _task_roots(scene, task))}
+        roots = {*ledger_roots(family), *(root for task in relatives for root in _task_roots(scene, task))}
         garbage = store.names(scene.tx, family_id) - tree.reachable(family.chunks, roots)
         family.record.unswept, family.changed = False, True
         scene.writes.append(lambda tx: store.delete(tx, family_id, garbage))
@@ -128,7 +128,7 @@ def _sweep_afterwards(scene: Scene, family: Family) -> None:
     scene.afterwards.append(try_sweep)
 
 
-def _ledger_roots(family: Family) -> Iterator[str]:
+def ledger_roots(family: Family) -> Iterator[str]:
     for value in family.ledger.values():
         if isinstance(value, list):
             yield value[0]
@@ -136,7 +136,8 @@ def _ledger_roots(family: Family) -> Iterator[str]:
         yield from filter(None, (effect.action.chunk, effect.result))
 
 
-def _task_roots(scene: Scene, task: OpenTask) -> Iterator[str]:
+def record_roots(task: OpenTask) -> Iterator[str]:
+    """What the task needs besides its checkpoints."""
     record = task.record
     yield from (ref.chunk for ref in record.declared + record.requested + record.started)
     for rejection in record.rejections:
@@ -146,6 +147,12 @@ def _task_roots(scene: Scene, task: OpenTask) -> Iterator[str]:
     for value in task.index.values():
         if isinstance(value, dict):
             yield from (name for name, _ in value.values())
+
+
+def _task_roots(scene: Scene, task: OpenTask) -> Iterator[str]:
+    yield from record_roots(task)
+    if task.record.status == "deleted":
+        return
     for _, row in checkpoints.rows_newest_first(scene, task):
         if row is None:
             raise damaged("checkpoint")

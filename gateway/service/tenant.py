@@ -55,6 +55,7 @@ class Tenant:
             return False
         present = Tenant(context, tx, self.name, row)
         self.record.size, self.record.frontier = present.record.size, present.record.frontier
+        self.record.tally = present.record.tally
         relied_on = len(self._as_read) if lock else 2
         return present._as_read[:relied_on] == self._as_read[:relied_on]
 
@@ -66,6 +67,11 @@ class Tenant:
 
     def lookup(self, *key: str) -> Any:
         return None if self.record.index is None and not self.changed else self._map("index").get(*key)
+
+    def check_index(self) -> None:
+        """Raise unless all of it is there."""
+        for _ in self._map("index").values():
+            pass
 
     def remember(self, *key: str, value: Any) -> None:
         self._map("index").put(*key, value=value)

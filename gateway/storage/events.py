@@ -37,6 +37,10 @@ def tenants_waiting(tx: Transaction) -> list[str]:
     return list(tx.scalars(sa.select(events.c.tenant).where(_IS_WAITING).distinct()))
 
 
+def count_waiting(tx: Transaction) -> int:
+    return tx.scalar(sa.select(sa.func.count()).select_from(events).where(_IS_WAITING)) or 0
+
+
 def place(tx: Transaction, positions: Mapping[int, int]) -> None:
     _PLACE.run_many(tx, [{"which": row_id, "position": position} for row_id, position in positions.items()])
 
@@ -66,6 +70,17 @@ def refusals(tx: Transaction, task_uid: str, last_id: int, limit: int) -> list[R
 
 def leaves(tx: Transaction, tenant: str, start: int, end: int) -> list[Any]:
     return list(tx.scalars(_LEAVES, {"tenant": tenant, "start": start, "end": end}))
+
+
+def placed(tx: Transaction, tenant: str, start: int, end: int) -> list[Row]:
+    columns = events.c.mac, events.c.position, events.c.task_uid, events.c.task_version
+    return list(tx.execute(_LEAVES.add_columns(*columns), {"tenant": tenant, "start": start, "end": end}))
+
+
+def count_outside(tx: Transaction, tenant: str, size: int) -> int:
+    """Rows with a place that a log of this size does not have."""
+    outside = sa.or_(events.c.position < 0, events.c.position >= size)
+    return tx.scalar(sa.select(sa.func.count()).where(_OF_TENANT, outside), {"tenant": tenant}) or 0
 
 
 def detail_at(tx: Transaction, tenant: str, position: int) -> object:

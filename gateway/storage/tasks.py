@@ -47,6 +47,17 @@ def ever_named(tx: Transaction, tenant: str, name: str) -> bool:
     return tx.execute(_NAMED.limit(1), {"tenant": tenant, "name": name}).first() is not None
 
 
+def families_after(tx: Transaction, tenant: str, after: str, limit: int) -> list[str]:
+    """Those that a task belongs to, whether or not they have a row."""
+    found = sa.select(tasks.c.family).where(tasks.c.tenant == tenant, tasks.c.family > after).distinct()
+    return list(tx.scalars(found.order_by(tasks.c.family).limit(limit)))
+
+
+def in_family_with_columns(tx: Transaction, tenant: str, family: str) -> list[Row]:
+    found = _IN_TENANT.add_columns(tasks.c.live, tasks.c.status).where(tasks.c.family == family)
+    return list(tx.execute(found.order_by(tasks.c.uid), {"tenant": tenant}))
+
+
 def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
     """Deleted tasks too."""
     return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
