@@ -11,6 +11,7 @@ from typing import Any
 from gateway.client._changes import Snapshot
 from gateway.client._flows import Flow, run_blocking
 from gateway.client._session import Session
+from gateway.model.errors import Fenced
 from gateway.model.responses import Saved
 
 _log = logging.getLogger("gateway.client")
@@ -32,7 +33,7 @@ class SaveQueue:
         self._task_id = task_id
         self._send = send
         self._turn = session.runtime.lock()  # held while a save is on its way
-        self._guard = threading.Lock()  # held briefly, for the fields below
+        self._guard = threading.RLock()  # held briefly, for the fields below
         self._waiting: Draft | None = None
         self._timer: Any = None
         self._due = 0.0
@@ -40,8 +41,8 @@ class SaveQueue:
 
     def defer(self, draft: Draft, within: float) -> None:
         with self._guard:
-            if self._waiting is None:
-                self._session.unsaved.add(self.flush)
+            if self.finish not in self._session.unsaved:
+                self._session.unsaved.add(self.finish)
                 atexit.register(self._at_exit)
             self._waiting = draft
             due = time.monotonic() + within
@@ -55,6 +56,20 @@ class SaveQueue:
 
     def flush(self, newer: Draft | None = None) -> Flow[Saved | None]:
         """Save `newer`, or else the waiting snapshot. If that fails, the waiting one goes on waiting."""
+        try:
+            return (yield from self._flush(newer))
+        except Fenced:
+            self._stop_trying()  # it can never be saved, and the caller now knows
+            raise
+
+    def finish(self) -> Flow[None]:
+        """The last attempt that the caller does not ask for by name."""
+        try:
+            yield from self._flush(None)
+        finally:
+            self._stop_trying()
+
+    def _flush(self, newer: Draft | None) -> Flow[Saved | None]:
         yield self._turn.acquire()
         try:
             with self._guard:
@@ -69,13 +84,17 @@ class SaveQueue:
                 self._failure = None
                 if waiting is not None and self._waiting is waiting:
                     self._waiting = None
-                    self._cancel_timer()
-                    self._session.unsaved.discard(self.flush)
-                    atexit.unregister(self._at_exit)
+                    self._stop_trying()
         finally:
             self._turn.release()
         yield from self._session.report(self._task_id, saved.redactions)
         return saved
+
+    def _stop_trying(self) -> None:
+        with self._guard:
+            self._cancel_timer()
+            self._session.unsaved.discard(self.finish)
+            atexit.unregister(self._at_exit)
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:
@@ -84,7 +103,7 @@ class SaveQueue:
 
     def _in_background(self) -> Flow[None]:
         try:
-            yield from self.flush()
+            yield from self._flush(None)
         except Exception as error:
             error.add_note(f"This happened while saving task {self._task_id} in the background.")
             self._failure = error

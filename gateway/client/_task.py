@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from gateway.client._background import Draft, SaveQueue
 from gateway.client._changes import snapshot
 from gateway.client._effects import EffectFunction, EffectRunner
-from gateway.client._flows import Awaiting, Blocking, Flow, operation
+from gateway.client._flows import Awaiting, Blocking, Flow, operation, run_async, run_blocking
 from gateway.client._schema import without
 from gateway.client._sender import Sender, hide
 from gateway.client._session import Session
@@ -272,7 +272,7 @@ class Task(BaseTask, Blocking):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.flush()
+        run_blocking(self._queue.finish())
 
 
 class AsyncTask(BaseTask, Awaiting):
@@ -282,4 +282,4 @@ class AsyncTask(BaseTask, Awaiting):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.flush()
+        await run_async(self._queue.finish())
