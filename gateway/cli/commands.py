@@ -13,5 +13,17 @@ class Command(NamedTuple):
 START, WORK, EVIDENCE, OPERATE = "Get started", "Work with tasks", "Evidence", "Operate"
 
 COMMANDS: dict[str, Command] = {
+    "demo": Command("demo:demo", START, "Watch the whole story, in a temporary folder."),
+    "init": Command("init:init", START, "Set a gateway up in a folder."),
+    "identity": Command("identity:app", START, "Issue identity tokens."),
+    "task": Command("task:app", WORK, "Save, resume, look at and steer tasks."),
+    "approval": Command("approval:app", WORK, "See pending actions, and approve or reject them."),
+    "effect": Command("effect:app", WORK, "Start, settle and list side effects."),
+    "resource": Command("resource:app", WORK, "Publish the versions of what tasks depend on."),
+    "redact": Command("redact:redact", WORK, "Preview what a save would leave out of a file."),
+    "audit": Command("audit:app", EVIDENCE, "Work with the audit log."),
+    "verify": Command("verify:verify", EVIDENCE, "Verify evidence offline, with public keys only."),
+    "revocation": Command("revocation:app", OPERATE, "Stop an agent or a person, and lift that."),
+    "restore": Command("restore:app", OPERATE, "Accept a database that was restored from a backup."),
     "serve": Command("serve:serve", START, "Serve the HTTP API."),
 }

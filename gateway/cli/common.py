@@ -71,6 +71,11 @@ def settings(config: Path | None) -> "Settings":
     return load_settings(config)
 
 
+def has_settings(config: Path | None) -> bool:
+    """Whether settings were named, or are in the current folder."""
+    return bool(config or _variable("GATEWAY_CONFIG")) or Path("gateway.toml").exists()
+
+
 def open_service(config: Path | None) -> "Service":
     """Use it in `with`. OPA is not running until you call `start()`."""
     from gateway.service.service import Service
@@ -111,7 +116,23 @@ class Connection:
         """The server's URL, or None for the gateway of a local folder."""
         return self.url or (None if self.config else _variable("GATEWAY_URL"))
 
+    @property
+    def beside_keys(self) -> bool:
+        """For a command that needs no identity there. Variables left set for other commands do not prevent it."""
+        if self.url or self.token is not None or self.token_file:
+            return False
+        return not self.remote or has_settings(self.config)
+
+    @property
+    def local(self) -> Path:
+        return Path(self.config or _variable("GATEWAY_CONFIG") or ".").absolute()
+
     def identity(self) -> str:
+        return self._identity
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Read once, since the file may be a pipe."""
         if self.token is not None and self.token_file:
             raise InvalidValue("--token and --token-file are both given; give one")
         token, file = self.token, self.token_file
@@ -131,13 +152,12 @@ class Connection:
         """Use it in `with`. With no URL, the folder's gateway runs in this process."""
         if self.remote:
             return Client(self.remote, self.identity(), ca=self.ca or _path_variable("GATEWAY_CA"))
-        config = Path(self.config or _variable("GATEWAY_CONFIG") or ".")
-        if config.is_dir() and not (config / "gateway.toml").exists():
+        if not has_settings(self.config):
             raise ConfigurationError(
-                f"there is no gateway.toml in {config.absolute()}; give --url for a server, "
+                f"there is no gateway.toml in {self.local}; give --url for a server, "
                 "--config for another folder, or run `gateway init`"
             )
-        return Client.local(config, self.identity())
+        return Client.local(self.local, self.identity())
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
@@ -243,6 +263,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return dict(value)
     return value.isoformat().replace("+00:00", "Z") if hasattr(value, "isoformat") else os.fspath(value)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager

@@ -26,7 +26,12 @@ def initialise(folder: Path) -> list[Path]:
         if not policies.exists() or not any(policies.iterdir()):
             shutil.copytree(default_policy_folder(), policies, copy_function=shutil.copyfile, dirs_exist_ok=True)
             made.append(policies)
-        return made + _keys_and_database(settings)
+        private = [path for path in (settings.keys.folder, settings.folder / "data") if not path.exists()]
+        made += _keys_and_database(settings)
+        for path in filter(Path.is_dir, private):
+            (path / ".gitignore").write_text("*\n")  # the folder above is often a repository, for its policies
+            made.append(path)
+        return list(dict.fromkeys(made))
     except OSError as error:
         raise ConfigurationError(
             f"cannot write {error.filename}: {error.strerror}; pick a folder you can write"

@@ -1,0 +1,95 @@
+"""`gateway restore`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli import common, options, tenants
+from gateway.model.errors import InvalidValue, RollbackDetected
+from gateway.model.responses import Restored
+from gateway.model.transport import Call
+
+if TYPE_CHECKING:
+    from gateway.service.service import Service
+
+app = common.group("Accept a database that was restored from a backup.")
+
+
+@app.command()
+def status(config: common.Config = None, as_json: common.Json = False) -> None:
+    """List the tenants whose database is behind their witness. Exits 1 if there are any."""
+    with common.open_service(config) as service:
+        blocked = _blocked(service)
+    if as_json:
+        common.print_json({"blocked": [{"tenant": name, "detail": why} for name, why in blocked.items()]})
+    elif not blocked:
+        common.say("No tenant is behind its witness.")
+    else:
+        for name, why in blocked.items():
+            common.say((name, "bold red"), f": {why}")
+    if blocked:
+        raise typer.Exit(common.REFUSED)
+
+
+@app.command()
+@common.connected
+def acknowledge(
+    connection: common.Connection,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every one that needs it.")] = None,
+    note: options.Note = None,
+    as_json: common.Json = False,
+) -> None:
+    """Accept the loss of what happened after the backup: beside the keys, or with an operator's token.
+
+    Revocations and erasures are applied again. Tokens, leases, grants and approvals are void. Open tasks are paused.
+    """
+    accepted: dict[str | None, Restored] = {}
+    try:
+        if connection.beside_keys:
+            with common.open_service(connection.config) as service:
+                if tenant is not None:
+                    tenants.require_known(service, tenant)
+                for name in _blocked(service) if tenant is None else [tenant]:
+                    answer = service.call_beside_keys(Call("acknowledge_restore", fields={"note": note}), name)
+                    accepted[name] = Restored.model_validate(answer)
+        elif tenant is not None:
+            raise InvalidValue("an operator's token says which tenant is meant; drop --tenant, or run beside the keys")
+        else:
+            with connection.client() as client:
+                accepted[None] = client.acknowledge_restore(note=note)
+    finally:  # one tenant's failure must not hide what was done for those before it
+        for which, restored in accepted.items():
+            _show(which, restored, err=as_json)
+    if as_json:
+        common.print_json({"restores": [{"tenant": name, **dict(restored)} for name, restored in accepted.items()]})
+    elif not accepted:
+        common.say("No tenant is behind its witness. Nothing was changed.")
+    else:
+        common.hint("Effects may be missing from the ledger. Review each of `gateway task list --status paused`,")
+        common.hint("record what is missing with `gateway effect settle --operator`, then `gateway task continue`.")
+
+
+def _blocked(service: "Service") -> dict[str, str]:
+    from gateway.service import gate, witnessing
+
+    blocked, stored = {}, tenants.stored(service)
+    for name in tenants.known(service):
+        try:
+            if name not in stored and (seen := service.context.witness.head(name)) and seen.frontier.size:
+                raise witnessing.behind()
+            gate.require_no_rollback(service.context, name)
+        except RollbackDetected as error:
+            blocked[name] = str(error)
+    return blocked
+
+
+def _show(tenant: str | None, restored: Restored, *, err: bool) -> None:
+    common.say(
+        ("Acknowledged", "bold green"),
+        f" the restore{f' of tenant {tenant}' if tenant else ''}. The log is in generation {restored.generation}; "
+        f"{common.counted(restored.revocations_reapplied, 'revocation')} and "
+        f"{common.counted(restored.erasures_reapplied, 'erasure')} applied again.",
+        err=err,
+    )
+    if restored.witness_was_missing:
+        common.say(("The witness was missing: repeat any revocation made since the backup.", "yellow"), err=err)

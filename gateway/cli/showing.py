@@ -1,0 +1,96 @@
+"""How tasks, actions and checkpoints look in a terminal."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.cli.common import counted, json_text, say
+from gateway.model.errors import Denied
+from gateway.model.identity import Identity
+from gateway.model.responses import Difference, PendingAction, Redaction, Rejection
+
+_NEXT_STEPS = {
+    "approval_required": "With an approver's token: gateway approval approve {task}",
+    "task_paused": "With an operator's token: gateway task continue {task}",
+    "checkpoint_too_old": "With an operator's token: gateway task continue {task}",
+    "checkpoint_superseded": "To go back: gateway task rewind {task} CHECKPOINT",
+    "identity_revoked": "With an operator's token: gateway revocation list, then gateway revocation lift ID",
+    "resource_changed": "To accept a resource as it is now, add --acknowledge URI",
+    "resource_unverified": "To accept a resource as it is now, add --acknowledge URI",
+}
+_CHANGES = {"added": ("+", "green"), "removed": ("-", "red")}
+
+
+def done(verb: str, rest: str, *, err: bool = False) -> None:
+    say((verb, "bold green"), f" {rest}", err=err)
+
+
+def field(name: str, value: object, *, err: bool = False) -> None:
+    say((f"  {name:<11}", "dim"), " ", str(value), err=err)
+
+
+def who(identity: Identity) -> str:
+    person = f" for {identity.on_behalf_of}" if identity.on_behalf_of else ""
+    return identity.subject + person + ("" if identity.issuer == "local" else f" ({identity.issuer})")
+
+
+def when(time: datetime | None) -> str:
+    return "" if time is None else time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def redactions(found: Iterable[Redaction]) -> None:
+    for redaction in found:
+        say("  ", ("redacted", "yellow"), f" {redaction.path} ({redaction.kind})")
+
+
+def json_field(name: str, value: Any, *, err: bool = False) -> None:
+    for number, line in enumerate(json_text(value, indent=2).split("\n")):
+        field("" if number else name, line, err=err)
+
+
+def brief(action: dict[str, Any]) -> str:
+    return f"{action['name']} {json_text(action.get('arguments', {}))}"
+
+
+def pending_action(task: str, pending: PendingAction, *, err: bool = False) -> None:
+    """All of it, uncut: this is what a person approves."""
+    arguments = pending.action.get("arguments", {})
+    status = pending.status.replace("_", " "), "green" if pending.status == "ready" else "yellow"
+    say((pending.action["name"], "bold"), f" in task {task}: ", status, err=err)
+    json_field("arguments", arguments, err=err)
+    if not json_text(arguments).isascii():  # a Cyrillic letter in an account number looks like a Latin one
+        field("in ASCII", json.dumps(arguments), err=err)
+    field("digest", pending.digest, err=err)
+    field("approvals", f"{pending.approvals_valid} of {pending.approvals_required}", err=err)
+    for approval in pending.approvals:
+        field("", f"{approval.approval_id} by {who(approval.approver)}, until {when(approval.expires_at)}", err=err)
+    if pending.ran_in:
+        others = f"{counted(len(pending.ran_in), 'other task')}: {', '.join(pending.ran_in)}"
+        say((f"  This exact action was already started in {others}", "bold yellow"), err=err)
+
+
+def rejection(rejected: Rejection, *, err: bool = False) -> None:
+    note = f": {rejected.note}" if rejected.note else ""
+    say("  ", ("rejected", "red"), f" {brief(rejected.action)} by {who(rejected.by)}{note}", err=err)
+
+
+def add_next_steps(denial: Denied, task: str) -> None:
+    """Policy's messages name the remedy. These add the command for it."""
+    steps = (_NEXT_STEPS.get(reason.code) for reason in denial.reasons)
+    for step in dict.fromkeys(filter(None, steps)):
+        denial.add_note(step.format(task=task))
+
+
+def difference(change: Difference) -> None:
+    root, *steps = change.path
+    path = str(root) + "".join(
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{json_text(step)}]" for step in steps
+    )
+    if change.change in _CHANGES:
+        sign, style = _CHANGES[change.change]
+        say((f"  {sign} {path}", style), f": {json_text(change.new if sign == '+' else change.old)}")
+    elif change.change == "reordered":
+        say((f"  ~ {path}", "yellow"), ": its keys are in another order")
+    else:
+        say((f"  ~ {path}", "yellow"), f": {json_text(change.old)} -> {json_text(change.new)}")

@@ -1,0 +1,134 @@
+"""The task commands that change a task's course, or remove what it stored."""
+
+from typing import Annotated, Any
+
+import typer
+
+from gateway.cli import calls, common, options, showing
+from gateway.cli.common import Connection, Json
+from gateway.cli.leases import Lease
+from gateway.cli.options import Note, Scopes, TaskId, Yes
+from gateway.model.errors import InvalidValue
+from gateway.model.responses import TaskSummary
+
+_Instruction = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="The agent sees it when it resumes.")]
+
+
+def pause(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
+    """Hold a task for review, and fence its holder off."""
+    _steer(connection, "pause", task, "Paused", as_json, note=note)
+
+
+def continue_(connection: Connection, task: TaskId, note: _Instruction = None, as_json: Json = False) -> None:
+    """Record a review, and let the task resume."""
+    _steer(connection, "continue", task, "Continued", as_json, note=note)
+
+
+def rewind(
+    connection: Connection,
+    task: TaskId,
+    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="An id from `gateway task history`.")],
+    note: _Instruction = None,
+    as_json: Json = False,
+) -> None:
+    """Make a task resume from an earlier checkpoint. Effects and spent approvals stay as they are."""
+    _steer(connection, "rewind", task, "Rewound", as_json, checkpoint_id=checkpoint, note=note)
+
+
+def fork(
+    connection: Connection,
+    task: TaskId,
+    new_task: Annotated[str, typer.Argument(metavar="NEW_TASK", help="The fork's id.")],
+    checkpoint: Annotated[str | None, typer.Option(metavar="ID", help="Default: the latest.")] = None,
+    history: Annotated[bool, typer.Option("--history", help="Copy the other checkpoints too.")] = False,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Start a new task from a checkpoint. The two share one effect ledger."""
+    fields = {"task_id": new_task, "checkpoint_id": checkpoint, "history": history, "note": note}
+    _steer(connection, "fork", task, f"Forked {task} as", as_json, **fields)
+
+
+def handoff(
+    connection: Connection,
+    task: TaskId,
+    to: Annotated[str, typer.Argument(metavar="SUBJECT", help="The new owner.")],
+    issuer: Annotated[str | None, typer.Option(metavar="URL", help="Default: the present owner's.")] = None,
+    on_behalf_of: Annotated[str | None, typer.Option(metavar="PERSON", help="Whom the new owner acts for.")] = None,
+    note: _Instruction = None,
+    as_json: Json = False,
+) -> None:
+    """Give a task to another agent or a person."""
+    owner = {"subject": to, "issuer": issuer, "on_behalf_of": on_behalf_of}
+    _steer(connection, "handoff", task, "Handed off", as_json, to=owner, note=note)
+
+
+def set_scopes(
+    connection: Connection,
+    task: TaskId,
+    scopes: Scopes = None,
+    none: Annotated[bool, typer.Option("--none", help="Take every scope away.")] = False,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Replace what a task is allowed."""
+    if bool(scopes) == none:
+        raise InvalidValue("give --scope for each scope that the task keeps, or else --none")
+    _steer(connection, "set_scopes", task, "Set the scopes of", as_json, scopes=scopes or [], note=note)
+
+
+def complete(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
+    """Mark a task finished."""
+    _steer(connection, "complete", task, "Completed", as_json, note=note)
+
+
+def terminate(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
+    """Stop a task for good."""
+    _steer(connection, "terminate", task, "Terminated", as_json, note=note)
+
+
+def prune(
+    connection: Connection,
+    task: TaskId,
+    checkpoints: Annotated[list[str], typer.Argument(metavar="CHECKPOINT...", help="Their ids.")],
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Delete some of a task's checkpoints."""
+    options.confirm(f"Delete {common.counted(len(checkpoints), 'checkpoint')} of {task} for good?", yes)
+    answer = calls.once(connection, "prune", {"task": task}, checkpoint_ids=checkpoints)
+    if as_json:
+        return common.print_json(answer)
+    pruned = common.counted(len(answer.pruned), "checkpoint")
+    showing.done("Pruned", f"{pruned}. {task} resumes from {answer.checkpoint_id}.")
+
+
+def delete(connection: Connection, task: TaskId, yes: Yes = False, as_json: Json = False) -> None:
+    """Delete all of a task's checkpoints, and free its id. Its effect ledger stays."""
+    options.confirm(f"Delete every checkpoint of {task} for good?", yes)
+    _remove(connection, "delete", task, "Deleted", as_json)
+
+
+def erase(connection: Connection, task: TaskId, yes: Yes = False, as_json: Json = False) -> None:
+    """Destroy the key of a task and all its forks, so that nothing they stored can be read again."""
+    options.confirm(f"Erase {task}, and every task that shares its key through a fork, for good?", yes)
+    _remove(connection, "erase", task, "Erased the family of", as_json)
+
+
+def _steer(connection: Connection, route: str, task: str, verb: str, as_json: bool, **fields: Any) -> None:
+    summary: TaskSummary = calls.once(connection, route, {"task": task}, **fields)
+    if as_json:
+        return common.print_json(summary)
+    showing.done(verb, f"{summary.task_id}.")
+    showing.field("status", summary.status)
+    showing.field("owner", showing.who(summary.owner))
+    showing.field("checkpoint", summary.checkpoint_id)
+    showing.field("scopes", " ".join(summary.scopes) or "none")
+
+
+def _remove(connection: Connection, route: str, task: str, verb: str, as_json: bool) -> None:
+    calls.once(connection, route, {"task": task})
+    Lease(connection, task, None).forget()
+    if as_json:
+        return common.print_json({"task_id": task})
+    showing.done(verb, f"{task}.")
