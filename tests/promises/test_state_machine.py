@@ -1,0 +1,262 @@
+"""Saves, crashes, approvals, revocations, effects, rewinds and forks by two workers, held against a simple model."""
+
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from gateway import Denied, GatewayError
+from tests.promises.kit import declaring, digest, payment
+
+QUORUM = {100: 1, 20_000: 2}
+"""An action is known here by its amount."""
+
+amounts = st.sampled_from([100, 100, 20_000])
+keys = st.sampled_from(["a", "b"])
+workers = st.sampled_from([0, 0, 0, 1])
+picks = st.integers(0, 5)
+
+
+@dataclass
+class Saved:
+    id: str
+    state: int
+    declared: set
+    abandoned: bool = False
+
+
+@dataclass
+class ModelTask:
+    name: str
+    history: list
+    head: Saved
+    paused: bool = False
+    lease: str | None = None
+    requested: set = field(default_factory=set)
+    approvals: list = field(default_factory=list)
+    """Amount, approver and id."""
+
+    def approved(self, amount):
+        return len({approver for given, approver, _ in self.approvals if given == amount}) >= QUORUM[amount]
+
+    def keep_approvals(self, wanted):
+        self.approvals = [approval for approval in self.approvals if wanted(approval[0])]
+
+
+def attempt(call):
+    """The result and no codes, or nothing and the codes that refused it."""
+    try:
+        return call(), set()
+    except Denied as denial:
+        return None, denial.codes
+    except GatewayError as error:
+        return None, {error.code}
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, shared, reached):
+        super().__init__()
+        self.gateway = shared.in_tenant(f"t{uuid.uuid4().hex[:12]}")
+        self.agent = self.gateway.client(local=True)
+        self.operator = self.gateway.client("operator", roles=["operator"], local=True)
+        self.approvers = {name: self.gateway.client(name, roles=["approver"], local=True) for name in ("bea", "cy")}
+        self.reached = reached
+        self.ledger, self.tool_keys, self.revocation, self.step = {}, {}, None, 0
+        self.tokens = []
+
+    @initialize(declared=st.sets(amounts))
+    def start(self, declared):
+        task = self.agent.start("t", 0, record=declaring(*map(payment, declared)))
+        first = Saved(task.checkpoint_id, 0, declared)
+        self.tasks = [ModelTask("t", [first], first, lease=task.lease)]
+        self.held = {0: (self.tasks[0], task)}
+
+    def teardown(self):
+        with self.gateway:
+            self.gateway.verify()
+
+    def task(self, pick):
+        return self.tasks[pick % len(self.tasks)]
+
+    def revoked(self):
+        return {"identity_revoked"} if self.revocation else set()
+
+    def expect(self, what, codes, expected):
+        assert codes == expected
+        self.reached.update([(what, code) for code in codes or ["ok"]])
+        return not codes
+
+    def resume_codes(self, model):
+        in_ledger = {amount for amount, _ in self.ledger.values()}
+        waiting = any(not model.approved(amount) for amount in model.head.declared - in_ledger)
+        return self.revoked() | {
+            code for code, on in (("task_paused", model.paused), ("approval_required", waiting)) if on
+        }
+
+    def take(self, worker, model, task):
+        assert (task.state, task.checkpoint_id) == (model.head.state, model.head.id)
+        assert {effect.key: effect.status for effect in task.effects} == {k: s for k, (_, s) in self.ledger.items()}
+        assert task.scopes == []
+        model.lease, self.held[worker] = task.lease, (model, task)
+
+    @rule(worker=workers, pick=picks)
+    def crash_and_resume(self, worker, pick):
+        model = self.task(pick)
+        task, codes = attempt(lambda: self.agent.resume(model.name))
+        if self.expect("resume", codes, self.resume_codes(model)):
+            self.take(worker, model, task)
+
+    @rule(pick=picks)
+    def request_a_token_for_later(self, pick):
+        model = self.task(pick)
+        token, codes = attempt(lambda: self.agent.request_token(model.name))
+        if self.expect("request", codes, self.resume_codes(model)):
+            self.tokens.append((model, token, model.lease, model.head))
+
+    @precondition(lambda self: self.tokens)
+    @rule(worker=workers, pick=picks)
+    def redeem_an_old_token(self, worker, pick):
+        model, token, lease, head = self.tokens[pick % len(self.tokens)]
+        task, codes = attempt(lambda: self.agent.redeem(model.name, token))
+        self.reached.update([("redeem", code) for code in codes or ["ok"]])
+        if task is not None:
+            assert (lease, head, self.resume_codes(model)) == (model.lease, model.head, set())
+            self.take(worker, model, task)
+
+    @rule(worker=workers, declared=st.sets(amounts))
+    def save(self, worker, declared):
+        model, task = self.held.get(worker, self.held[0])
+        self.step += 1
+        saved, codes = attempt(lambda: task.save(self.step, record=declaring(*map(payment, declared))))
+        if self.expect("save", codes, self.revoked() or (set() if task.lease == model.lease else {"fenced"})):
+            dropped = model.head.declared - declared
+            model.keep_approvals(lambda amount: amount not in dropped)
+            model.requested -= dropped
+            model.head = Saved(saved.checkpoint_id, self.step, declared)
+            model.history.append(model.head)
+
+    @rule(pick=picks, amount=amounts, approvers=st.sampled_from([["bea"], ["cy"], ["bea", "cy"]]))
+    def approve(self, pick, amount, approvers):
+        model = self.task(pick)
+        statuses = {status for started, status in self.ledger.values() if started == amount}
+        pending = (
+            amount in model.requested or statuses == {"failed"} or (amount in model.head.declared and not statuses)
+        )
+        for name in approvers:
+            approval, codes = attempt(
+                lambda name=name: self.approvers[name].approve(model.name, digest(payment(amount)))
+            )
+            if self.expect("approve", codes, set() if pending else {"action_not_pending"}):
+                model.approvals.append((amount, name, approval.approval_id))
+                model.requested |= {amount} if statuses else set()
+
+    @precondition(lambda self: any(model.approvals for model in self.tasks))
+    @rule()
+    def withdraw(self):
+        model = next(model for model in self.tasks if model.approvals)
+        amount, name, approval_id = model.approvals[0]
+        self.approvers[name].withdraw(model.name, approval_id)
+        model.approvals = [approval for approval in model.approvals if approval[:2] != (amount, name)]
+
+    @rule(worker=workers, key=keys, amount=amounts, then=st.sampled_from(["done", "failed", "crash"]))
+    def pay(self, worker, key, amount, then):
+        model, task = self.held.get(worker, self.held[0])
+        earlier, status = self.ledger.get(key, (amount, None))
+        if task.lease != model.lease:
+            expected = {"fenced"}
+        elif earlier != amount or status == "unknown":
+            expected = self.revoked() or {"effect_unknown" if earlier == amount else "effect_mismatch"}
+        else:
+            expected = self.revoked() | (set() if status == "done" or model.approved(amount) else {"approval_required"})
+        start, codes = attempt(lambda: task.start_effect(key, payment(amount)))
+        if codes == {"approval_required"}:
+            model.requested.add(amount)
+        if not self.expect("pay", codes, expected):
+            return
+        assert self.tool_keys.setdefault(key, start.idempotency_key) == start.idempotency_key
+        if status == "done":
+            assert (start.status, start.result, start.grant) == ("done", key, None)
+            return
+        assert (start.status, start.scopes) == ("started", ["payments:write"])
+        model.keep_approvals(lambda approved: approved != amount)
+        model.requested.discard(amount)
+        if then != "crash":
+            task.settle_effect(key, then, key)
+        self.ledger[key] = amount, "unknown" if then == "crash" else then
+
+    @rule(pick=picks, amount=amounts, key=keys, then=st.sampled_from(["done", "failed", "crash"]))
+    def ask_approve_and_pay(self, pick, amount, key, then):
+        """The usual path, as one step, so that short runs get as far as a payment."""
+        self.crash_and_resume(0, pick)
+        self.pay(0, key, amount, then)
+        self.approve(self.tasks.index(self.held[0][0]), amount, ["bea", "cy"])
+        self.pay(0, key, amount, then)
+        self.pay(1, key, amount, then)
+
+    @precondition(lambda self: any(status == "unknown" for _, status in self.ledger.values()))
+    @rule(outcome=st.sampled_from(["done", "failed"]))
+    def operator_settles(self, outcome):
+        key = next(key for key, (_, status) in self.ledger.items() if status == "unknown")
+        self.operator.settle_effect("t", key, outcome, key)
+        self.ledger[key] = self.ledger[key][0], outcome
+
+    @rule(really=st.sampled_from([False, False, True]))
+    def revoke_or_reinstate(self, really):
+        if self.revocation:
+            self.revocation = self.operator.reinstate(self.revocation.revocation_id)
+        elif really:
+            self.revocation = self.operator.revoke("agent")
+
+    @rule(pick=picks)
+    def pause_or_continue(self, pick):
+        model = self.task(pick)
+        (self.operator.continue_ if model.paused else self.operator.pause)(model.name)
+        model.paused, model.lease = not model.paused, None
+
+    def owner_codes(self, model, target):
+        stops = (("task_paused", model.paused), ("checkpoint_abandoned", target.abandoned))
+        return self.revoked() | {code for code, on in stops if on}
+
+    @rule(pick=picks, back=picks, by_operator=st.booleans())
+    def rewind(self, pick, back, by_operator):
+        model = self.task(pick)
+        choices = [saved for saved in model.history if not (by_operator and saved.abandoned)]
+        target = choices[-1 - back % len(choices)]
+        _, codes = attempt(lambda: (self.operator if by_operator else self.agent).rewind(model.name, target.id))
+        if self.expect("rewind", codes, set() if by_operator else self.owner_codes(model, target)):
+            for later in model.history[model.history.index(target) + 1 :]:
+                later.abandoned |= by_operator
+            model.head, model.lease, model.paused, model.requested = target, None, False, set()
+            model.keep_approvals(lambda amount: amount in target.declared)
+
+    @precondition(lambda self: len(self.tasks) < 3)
+    @rule(pick=picks, back=picks)
+    def fork(self, pick, back):
+        model, name = self.task(pick), f"fork-{len(self.tasks)}"
+        target = model.history[-1 - back % len(model.history)]
+        summary, codes = attempt(lambda: self.agent.fork(model.name, name, checkpoint_id=target.id))
+        if self.expect("fork", codes, self.owner_codes(model, target)):
+            first = Saved(summary.checkpoint_id, target.state, target.declared)
+            self.tasks.append(ModelTask(name, [first], first))
+
+
+def test_no_promise_breaks_in_any_mix_of_steps(shared_gateway):
+    reached = Counter()
+    seeded = settings(
+        max_examples=30,
+        stateful_step_count=40,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Machine(shared_gateway, reached), settings=seeded)
+    worth_reaching = {
+        "pay": ["ok", "fenced", "approval_required"],
+        "resume": ["ok", "approval_required"],
+        "save": ["ok", "fenced"],
+    }
+    assert {(what, code) for what, codes in worth_reaching.items() for code in codes} <= reached.keys()
