@@ -39,7 +39,8 @@ def list_pending(
         if everything or (action.approvals_required and action.status != "started")
     ]
     if as_json:
-        return common.print_json({"pending_actions": [{"task_id": name, **dict(action)} for name, action in found]})
+        common.print_json({"pending_actions": [{"task_id": name, **dict(action)} for name, action in found]})
+        return
     for name, action in found:
         showing.pending_action(name, action)
         common.say()
@@ -62,7 +63,8 @@ def approve(
         digest = _chosen(api, task, "Approve", yes, err=as_json) if digest is None else digest
         given: Approval = api.call("approve", {"task": task}, action_digest=digest, expires_in=expires_in, note=note)
     if as_json:
-        return common.print_json(given)
+        common.print_json(given)
+        return
     showing.done("Approved", f"{given.action_digest} in task {task}.")
     showing.field("approval", f"{given.approval_id}, until {showing.when(given.expires_at)}")
 
@@ -82,7 +84,8 @@ def reject(
         digest = _chosen(api, task, "Reject", yes, err=as_json) if digest is None else digest
         rejected = api.call("reject", {"task": task}, action_digest=digest, note=note)
     if as_json:
-        return common.print_json(rejected)
+        common.print_json(rejected)
+        return
     showing.done("Rejected", f"{rejected.action['name']} in task {task}.")
 
 
@@ -97,7 +100,8 @@ def withdraw(
     """Take an approval back before it is spent."""
     calls.once(connection, "withdraw", {"task": task, "approval": approval})
     if as_json:
-        return common.print_json({"approval_id": approval})
+        common.print_json({"approval_id": approval})
+        return
     showing.done("Withdrew", f"{approval}.")
 
 

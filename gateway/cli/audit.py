@@ -45,7 +45,8 @@ def export(
             if number % 1000 == 0:
                 show(f"{min(number, head.size):,} of {head.size:,} events")
     if as_json:
-        return common.print_json({"file": out, "tenant": head.tenant, "events": head.size, "log": head.origin})
+        common.print_json({"file": out, "tenant": head.tenant, "events": head.size, "log": head.origin})
+        return
     source = connection.local if connection.beside_keys else connection.remote or connection.local
     events = common.counted(head.size, "event")
     common.say(("Exported", "bold green"), f" {events} of tenant {head.tenant} from {source} to {out}.", err=piped)

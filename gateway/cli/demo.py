@@ -7,7 +7,7 @@ from contextlib import closing
 from gateway.cli import common
 from gateway.demo.lines import Line
 
-_MARKS = {"fact": ("·", "-", "dim"), "success": ("✓", "+", "green"), "refusal": ("✗", "x", "red")}
+_MARKS = {"fact": ("·", "-", "dim"), "success": ("✓", "+", "green"), "refusal": ("■", "!", "yellow")}
 _INDENT = 15
 
 

@@ -48,10 +48,12 @@ def start(
             showing.add_next_steps(denial, task)
             raise
     if as_json:
-        return common.print_json(started)
+        common.print_json(started)
+        return
     if started.status == "done":
         common.say(("Already done:", "bold yellow"), f" {key}. Do not do it again.")
-        return showing.json_field("result", started.result)
+        showing.json_field("result", started.result)
+        return
     showing.done("Started", f"{key}. Give the tool this idempotency key and grant.")
     showing.field("key", started.idempotency_key)
     showing.field("grant", started.grant)
@@ -91,7 +93,8 @@ def settle(
         path = {"task": task, "key": key}
         settled = api.call("settle_effect", path, values, status=outcome.value, note=note, lease=lease)
     if as_json:
-        return common.print_json(settled)
+        common.print_json(settled)
+        return
     showing.done("Settled", f"{key} as {settled.status}.")
     showing.redactions(settled.redactions)
 
@@ -102,9 +105,11 @@ def list_effects(connection: Connection, task: TaskId, as_json: Json = False) ->
     """List the effects of a task and its forks."""
     ledger: Effects = calls.once(connection, "list_effects", {"task": task})
     if as_json:
-        return common.print_json(ledger)
+        common.print_json(ledger)
+        return
     if not ledger.effects:
-        return common.hint("No effects.")
+        common.hint("No effects.")
+        return
     common.table(
         ["KEY", "STATUS", "TASK", "STARTED", "IDEMPOTENCY KEY", "ACTION"],
         (

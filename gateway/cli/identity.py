@@ -43,5 +43,6 @@ def issue(
             now=time.time(),
         )
     if as_json:
-        return common.print_json({"token": token})
+        common.print_json({"token": token})
+        return
     typer.echo(token)

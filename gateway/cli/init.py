@@ -29,7 +29,8 @@ def init(
     folder = _chosen(folder, config)
     made = initialise(folder.absolute())
     if as_json:
-        return common.print_json({"folder": folder.absolute(), "created": made})
+        common.print_json({"folder": folder.absolute(), "created": made})
+        return
     if not made:
         common.say(f"{folder.absolute()} is set up already. Nothing was changed.")
     else:

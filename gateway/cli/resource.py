@@ -25,7 +25,8 @@ def publish(
 ) -> None:
     """Tell the gateway a resource's current version."""
     if file is None and uri is not None and version is not None:
-        return _publish(connection, {uri: version}, as_json)
+        _publish(connection, {uri: version}, as_json)
+        return
     if file is None or uri is not None:
         raise InvalidValue("give a URI and its version, or else --file")
     versions = files.read_json(file, "")
@@ -49,5 +50,6 @@ def _publish(connection: Connection, versions: dict[str, Any], as_json: bool) ->
     resources = [{"uri": uri, "version": version} for uri, version in versions.items()]
     answer = calls.once(connection, "publish", resources=resources)
     if as_json:
-        return common.print_json(answer)
+        common.print_json(answer)
+        return
     showing.done("Published", f"{common.counted(answer.published, 'resource')}.")

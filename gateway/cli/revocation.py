@@ -23,7 +23,8 @@ def add(
     """Revoke a subject at once: its saves, resumes, effects and approvals stop counting."""
     revocation = calls.once(connection, "revoke", subject=subject, issuer=issuer, note=note)
     if as_json:
-        return common.print_json(revocation)
+        common.print_json(revocation)
+        return
     showing.done(
         "Revoked", f"{revocation.subject} of {revocation.issuer or 'every issuer'}: {revocation.revocation_id}"
     )
@@ -35,9 +36,11 @@ def list_revocations(connection: Connection, as_json: Json = False) -> None:
     """List the tenant's revocations."""
     answer = calls.once(connection, "list_revocations")
     if as_json:
-        return common.print_json(answer)
+        common.print_json(answer)
+        return
     if not answer.revocations:
-        return common.hint("No revocations.")
+        common.hint("No revocations.")
+        return
     common.table(
         ["REVOCATION", "SUBJECT", "ISSUER", "SINCE"],
         ([one.revocation_id, one.subject, one.issuer or "any", showing.when(one.at)] for one in answer.revocations),
@@ -54,5 +57,6 @@ def lift(
     """Lift a revocation."""
     calls.once(connection, "reinstate", {"revocation": revocation})
     if as_json:
-        return common.print_json({"revocation_id": revocation})
+        common.print_json({"revocation_id": revocation})
+        return
     showing.done("Lifted", f"{revocation}.")

@@ -75,7 +75,8 @@ def save(
         if saved.lease:
             lease.keep(saved.lease)
     if as_json:
-        return common.print_json(_without_lease(saved))
+        common.print_json(_without_lease(saved))
+        return
     showing.done("Saved", f"checkpoint {saved.seq} of {'' if held else 'the new task '}{task}: {saved.checkpoint_id}")
     showing.redactions(saved.redactions)
 
@@ -112,7 +113,8 @@ def resume(
         if to_file or not as_json:
             stream.write(common.json_text(release.state, indent=2).encode() + b"\n")
     if as_json:
-        return common.print_json(_without_lease(release))
+        common.print_json(_without_lease(release))
+        return
     _show_release(task, release)
 
 
@@ -130,7 +132,8 @@ def token(
         asked = {"checkpoint_id": checkpoint, "scopes": scopes, "acknowledge": acknowledge}
         issued = _request_token(api, task, wait, asked)
     if as_json:
-        return common.print_json(issued)
+        common.print_json(issued)
+        return
     common.say(issued.token)
 
 
@@ -151,7 +154,8 @@ def attach(
         lease = Lease(connection, task, lease_file).require()
         attached = api.call("attach", {"task": task}, items=items, label=checkpoint, namespace=namespace, lease=lease)
     if as_json:
-        return common.print_json(attached)
+        common.print_json(attached)
+        return
     showing.done("Attached", f"{key} to {checkpoint}{'' if overwrite else ', unless it had a value already'}.")
     showing.redactions(attached.redactions)
 
@@ -164,7 +168,8 @@ def grant(
         lease = Lease(connection, task, lease_file).require()
         renewed = api.call("renew_grant", {"task": task}, lease=lease, scopes=scopes)
     if as_json:
-        return common.print_json(renewed)
+        common.print_json(renewed)
+        return
     common.say(renewed.grant)
 
 

@@ -42,9 +42,11 @@ def list_tasks(
         most = None if everything else limit
         tasks, more = api.pages("list_tasks", {}, "after", 500, most, **filters, pending=pending, after=after)
     if as_json:
-        return common.print_json({"tasks": tasks, "next": more})
+        common.print_json({"tasks": tasks, "next": more})
+        return
     if not tasks:
-        return common.hint("No tasks.")
+        common.hint("No tasks.")
+        return
     common.table(
         ["TASK", "STATUS", "OWNER", "AGENT", "SAVES", "UPDATED", "TAGS"],
         (
@@ -68,7 +70,8 @@ def show(connection: Connection, task: TaskId, as_json: Json = False) -> None:
     """Show a task's status, owner and pending actions. Never its state."""
     view: TaskView = calls.once(connection, "view", {"task": task})
     if as_json:
-        return common.print_json(view)
+        common.print_json(view)
+        return
     common.say((view.task_id, "bold"), f": {view.status}")
     review = view.last_review
     facts = {
@@ -108,7 +111,8 @@ def history(
         found, more = api.pages("history", {"task": task}, "before", 100, None if everything else limit, **filters)
     if as_json:
         listed = [{name: value for name, value in one if name not in ("state", "attachments")} for one in found]
-        return common.print_json({"checkpoints": listed, "next": more})
+        common.print_json({"checkpoints": listed, "next": more})
+        return
     common.table(
         ["SEQ", "CHECKPOINT", "SAVED", "BYTES", "NOTES"],
         ([one.seq, one.checkpoint_id, showing.when(one.saved_at), one.size, _notes(one)] for one in found),
@@ -148,7 +152,8 @@ def diff(
             old, new = (latest.checkpoint_id if name == "latest" else name for name in (old, new))
         answer = api.call("diff", {"task": task}, old=old, new=new)
     if as_json:
-        return common.print_json(answer)
+        common.print_json(answer)
+        return
     common.say((f"{old} -> {new}", "bold"), "" if answer.differences else ": no differences")
     for change in answer.differences:
         showing.difference(change)

@@ -98,7 +98,8 @@ def prune(
     options.confirm(f"Delete {common.counted(len(checkpoints), 'checkpoint')} of {task} for good?", yes)
     answer = calls.once(connection, "prune", {"task": task}, checkpoint_ids=checkpoints)
     if as_json:
-        return common.print_json(answer)
+        common.print_json(answer)
+        return
     pruned = common.counted(len(answer.pruned), "checkpoint")
     showing.done("Pruned", f"{pruned}. {task} resumes from {answer.checkpoint_id}.")
 
@@ -118,7 +119,8 @@ def erase(connection: Connection, task: TaskId, yes: Yes = False, as_json: Json 
 def _steer(connection: Connection, route: str, task: str, verb: str, as_json: bool, **fields: Any) -> None:
     summary: TaskSummary = calls.once(connection, route, {"task": task}, **fields)
     if as_json:
-        return common.print_json(summary)
+        common.print_json(summary)
+        return
     showing.done(verb, f"{summary.task_id}.")
     showing.field("status", summary.status)
     showing.field("owner", showing.who(summary.owner))
@@ -130,5 +132,6 @@ def _remove(connection: Connection, route: str, task: str, verb: str, as_json: b
     calls.once(connection, route, {"task": task})
     Lease(connection, task, None).forget()
     if as_json:
-        return common.print_json({"task_id": task})
+        common.print_json({"task_id": task})
+        return
     showing.done(verb, f"{task}.")

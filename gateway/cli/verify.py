@@ -26,7 +26,7 @@ def verify(
     as_json: common.Json = False,
 ) -> None:
     """Verify evidence offline: every signature, that the log is complete, and that each release followed an allow."""
-    trusted, earlier = _read_keys(keys), since and _read_head(since)
+    trusted, earlier = _read_keys(keys), _read_head(since) if since else None
     try:
         with (
             nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream,
@@ -48,7 +48,8 @@ def verify(
         with files.replacing(save_head, private=False) as kept:
             kept.write(summary.note.encode())
     if as_json:
-        return common.print_json(_described(summary))
+        common.print_json(_described(summary))
+        return
     _show(summary, compared=since is not None)
 
 

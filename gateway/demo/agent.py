@@ -51,7 +51,8 @@ def _assess(task: Task, insurer: httpx.Client, job: dict[str, Any]) -> None:
         answer = insurer.post("/assessment", json={"claim": task.id}, timeout=job["patience"])
     except httpx.ReadTimeout:
         _report("timed_out", seconds=job["patience"])
-        return _wait()
+        _wait()
+        return
     damage = answer.raise_for_status().json()
     amount = damage["estimate"] - task.state["cover"]["excess"]
     payout = {"name": "payments.send", "arguments": {"to": damage["garage"], "amount": amount, "currency": "EUR"}}
@@ -68,7 +69,8 @@ def _pay(task: Task, insurer: httpx.Client, _: dict[str, Any]) -> None:
         receipt = task.effect("payout", task.state["payout"], run=send)
     except Denied as denial:
         _report("denied", reasons=[[reason.code, reason.message] for reason in denial.reasons])
-        return _wait()
+        _wait()
+        return
     _report("paid", receipt=receipt)
     _report("paid_again", receipt=task.effect("payout", task.state["payout"], run=send))
     task.save(task.state | {"step": "paid", "receipt": receipt}, record=task.record | {"next_actions": []})

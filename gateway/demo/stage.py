@@ -1,5 +1,6 @@
 """Sets everything up for the story, and takes it all away again."""
 
+import logging
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ def play() -> Generator[Line, None, None]:
     with ExitStack() as stage:
         stage.enter_context(_own_settings())
         stage.enter_context(_unwinding_on_signals())
+        logging.disable(logging.ERROR)  # the server's own account of the tampering would interrupt the story's
+        stage.callback(logging.disable, logging.NOTSET)
         first = stage.enter_context(AgentProcess())
 
         # The server takes as long to import as the agent takes to start, so the two overlap.

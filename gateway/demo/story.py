@@ -54,7 +54,7 @@ class Story:
         yield Line("fact", f"the damage assessment timed out after {agent.report('timed_out')['seconds']} s", "agent")
         status = agent.kill()
         check(status == (1 if sys.platform == "win32" else -9), "the agent runs until it is killed")
-        yield Line("refusal", f"process {agent.pid} was killed (exit status {status})", "agent")
+        yield Line("fact", f"process {agent.pid} was killed (exit status {status})", "agent")
 
     def _recover(self, agent: AgentProcess) -> Iterator[Line]:
         yield Line("heading", "A new process continues where it stopped")
@@ -79,7 +79,7 @@ class Story:
         reasons = agent.report("denied")["reasons"]
         check([code for code, _ in reasons] == ["approval_required"], "a payout needs approval")
         check(not self._insurer.payments, "nothing is paid before approval")
-        yield Line("refusal", f"denied the payout ({reasons[0][0]}): {reasons[0][1]}", "gateway")
+        yield Line("refusal", f"denied the payout ({reasons[0][0]}): {reasons[0][1].partition(';')[0]}", "gateway")
         denial = refused(Denied, lambda: self._agent.resume(CLAIM), "a resume with an unapproved payout")
         yield Line("refusal", f"denied a resume token too ({', '.join(sorted(denial.codes))})", "gateway")
 
