@@ -22,7 +22,8 @@ _IDEMPOTENCY_KEY = {
 _OPEN_ROUTES = {
     "/.well-known/jwks.json": "The gateway's public keys",
     "/healthz": "200 while the process runs",
-    "/readyz": "200 when the database and a real policy decision both work",
+    "/readyz": "200 when the stores and a real policy decision all work",
+    "/metrics": "Prometheus metrics",
 }
 
 

@@ -7,6 +7,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gateway.api.observing import note_error
+from gateway.api.rate_limits import OverLimit
 from gateway.model.errors import GatewayError, NotFound, RollbackDetected
 from gateway.model.jsonvalue import encode
 
@@ -23,13 +25,16 @@ def problem_response(error: GatewayError, headers: dict[str, str] | None = None)
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **(headers or {})}
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"
+    if isinstance(error, OverLimit):
+        headers["retry-after"] = str(error.retry_after)
     if error.status == 503 and not isinstance(error, RollbackDetected):
         headers.setdefault("retry-after", "1")
     return Response(encode(error.problem()), error.status, headers, "application/problem+json")
 
 
-async def _gateway_error(_: Request, error: Exception) -> Response:
+async def _gateway_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, GatewayError)
+    note_error(request.scope, error)
     if error.status == 500:
         log.error("%s: %s", error.code, error)
     return problem_response(error)
@@ -64,4 +69,5 @@ class _HideUnexpected:
             log.error("unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
             if not started:  # otherwise the server drops the connection, so that half an answer is not taken for one
                 failure = GatewayError("the gateway failed unexpectedly; an operator can find the cause in its log")
+                note_error(scope, failure)
                 await problem_response(failure)(scope, receive, send)

@@ -31,6 +31,7 @@ from gateway.service import (
     resume,
     revocations,
     save,
+    timeline,
     views,
 )
 from gateway.service.context import Context, Visit
@@ -57,6 +58,8 @@ USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
     "history": reading.history,
     "inspect": reading.inspect,
     "diff": reading.diff,
+    "timeline": timeline.timeline,
+    "objective": timeline.objective,
     "approve": approvals.approve,
     "withdraw": approvals.withdraw,
     "reject": approvals.reject,
@@ -142,9 +145,11 @@ class Service:
         return self._answer(Visit.by_gateway(tenant, call))
 
     def check_ready(self) -> None:
-        """Raise unless the database answers, and OPA refuses a request that it should."""
+        """Raise unless the stores answer, and OPA refuses a request that it should."""
         with self.context.storage.database.read() as tx:
+            self.context.storage.chunks.fetch(tx, "probe", ["probe"])
             tx.exec_driver_sql("SELECT 1")
+        self.context.storage.witness.read("probe.json")
         if self.context.policy.decide({"version": INPUT_VERSION, "operation": "ready"}).allow:
             raise PolicyUnavailable("the policy allows a request that has no caller; correct it")
 

@@ -1,0 +1,144 @@
+"""One route of the API: from an HTTP request to a call of the service, with one hop to a thread."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from gateway.api.observing import visit_of
+from gateway.api.rate_limits import RateLimiter
+from gateway.model import jsonvalue, limits
+from gateway.model.errors import InvalidValue, TooLarge, Unauthenticated
+from gateway.model.identity import Caller
+from gateway.model.routes import Route
+from gateway.model.transport import Call
+from gateway.service.service import Service
+
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+_CARRY_STATE = ("save", "attach")
+_THREADS = 40
+_FAMILIAR_SECONDS = 10
+_FAMILIAR_TOKENS = 4096
+
+_T = TypeVar("_T")
+
+
+class Door:
+    """What the endpoints share."""
+
+    def __init__(self, service: Service, limiter: RateLimiter | None) -> None:
+        self.service = service
+        self._limiter = limiter
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="gateway-request")
+        self._familiar: dict[str, tuple[Caller, float]] = {}
+
+    def in_thread(self, work: Callable[..., _T], *arguments: Any) -> "asyncio.Future[_T]":
+        in_context = contextvars.copy_context().run
+        return asyncio.get_running_loop().run_in_executor(self._threads, lambda: in_context(work, *arguments))
+
+    async def admit(self, token: str) -> Caller:
+        """Who a request counts against, and whether its body is worth reading. Only `authenticate` lets it act."""
+        caller, until = self._familiar.get(token, (None, 0.0))
+        if caller is None or time.monotonic() > until:
+            caller = await self.in_thread(self.authenticate, token)
+            if len(self._familiar) >= _FAMILIAR_TOKENS:
+                self._familiar.clear()
+            self._familiar[token] = caller, time.monotonic() + _FAMILIAR_SECONDS
+        if self._limiter is not None:
+            self._limiter.take(caller)
+        return caller
+
+    def authenticate(self, token: str) -> Caller:
+        try:
+            return self.service.authenticate(token)
+        except Unauthenticated:
+            self._familiar.pop(token, None)
+            raise
+
+
+class Endpoint:
+    def __init__(self, door: Door, name: str, route: Route) -> None:
+        self._door = door
+        self._name = name
+        self._route = route
+        self._takes_body = route.request is not None and route.method != "GET"
+        state_bytes = door.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
+        self._body_limit = state_bytes + limits.SMALL_BODY_BYTES
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, visit = Request(scope, receive), visit_of(scope)
+        visit.route = self._name
+        token = _bearer(request)
+        visit.tenant = (await self._door.admit(token)).tenant
+        body = await _body(request, self._body_limit) if self._takes_body else bytearray()
+        response = await self._door.in_thread(self._answer, request, token, body)
+        await response(scope, receive, send)
+
+    def _answer(self, request: Request, token: str, body: bytearray) -> Response:
+        name, route, caller = self._name, self._route, self._door.authenticate(token)
+        if route.method == "GET":
+            fields: Any = _query(request)
+        else:
+            fields = jsonvalue.parse(body) if body and not body.isspace() else {}
+            body.clear()
+        call = Call(name, request.path_params, fields, request.headers.get("idempotency-key"))
+        result = self._door.service.call(call, caller, visit_of(request.scope).source)
+        if isinstance(result, Iterator):
+            return StreamingResponse(_batched(result), media_type="application/jsonl", headers=PRIVATE)
+        if result is None:
+            return Response(status_code=route.status, headers=PRIVATE)
+        return json_response(result, 200 if name == "start_effect" and result["status"] == "done" else route.status)
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(jsonvalue.encode(value), status, PRIVATE, "application/json")
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise Unauthenticated("the request has no identity; send `Authorization: Bearer` and an identity JWT")
+    return token
+
+
+async def _body(request: Request, limit: int) -> bytearray:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise _too_large(limit)
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise InvalidValue("the body is compressed; send plain JSON, with no Content-Encoding")
+    body = bytearray()
+    try:
+        async for block in request.stream():
+            body += block
+            if len(body) > limit:
+                raise _too_large(limit)
+    except ClientDisconnect:
+        raise InvalidValue("the connection closed before the body ended; send it again") from None
+    return body
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"the body is over {limit:,} bytes; keep large content elsewhere and send a reference to it")
+
+
+def _query(request: Request) -> dict[str, str]:
+    pairs = request.query_params.multi_items()
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise InvalidValue("a query parameter is given twice; give each once")
+    return fields
+
+
+def _batched(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """Each item costs a hop between threads."""
+    while batch := b"".join(islice(lines, 500)):
+        yield batch
