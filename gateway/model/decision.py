@@ -13,6 +13,7 @@ class ActionNeeds(BaseModel):
     scopes: list[str]
     approvals_required: int
     approvals_valid: int
+    why: list[str] = []
 
 
 class Decision(BaseModel):

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.model.errors import Reason
 from gateway.model.identity import Identity
 
 
@@ -138,6 +139,7 @@ class PendingAction(Response):
     status: str = Field(description="`awaiting_approval`, `ready`, `started` or `redacted`.")
     approvals_required: int
     approvals_valid: int
+    why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
     approvals: list[Approval]
     ran_in: list[str] = Field(description="Other tasks of the tenant where this exact action was started.")
 
@@ -160,6 +162,37 @@ class TaskSummary(Response):
 class TaskView(TaskSummary):
     pending_actions: list[PendingAction]
     rejections: list[Rejection]
+
+
+class TaskEvent(Response):
+    type: str = Field(description="An audit event's type, or `damaged` for one that is missing or not authentic.")
+    version: int | None = Field(description="Counts the task's events from 1. A refusal has none.")
+    damaged: bool = Field(False, description="The event is authentic, but what was sealed beside it is not.")
+    id: str | None = None
+    time: datetime | None = None
+    actor: Identity | None = None
+    source: str | None = None
+    outcome: str | None = None
+    operation: str | None = None
+    reasons: list[Reason] = Field([], description="A message is empty unless the caller is the one who was denied.")
+    policy: str | None = None
+    decision: str | None = Field(None, description="The `id` of the decision that allowed this event.")
+    epoch: int | None = None
+    checkpoints: list[str] = []
+    approvals: list[str] = []
+    action: str | None = Field(None, description="The name of the action that a decision was about.")
+    effect_key: str | None = None
+    target: Identity | None = None
+    note: str | None = Field(None, repr=False)
+
+
+class TimelinePage(Response):
+    events: list[TaskEvent] = Field(description="Newest first.")
+    next: str | None
+
+
+class Objective(Response):
+    objective: Any = Field(repr=False, description="The latest record's. Null unless the task has pending actions.")
 
 
 class TaskPage(Response):

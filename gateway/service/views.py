@@ -97,6 +97,7 @@ def _pending(scene: Scene, task: OpenTask, action: pending.Action, facts: Facts,
         "status": status,
         "approvals_required": needs.approvals_required,
         "approvals_valid": needs.approvals_valid,
+        "why": needs.why,
         "approvals": [*map(pending.shown_approval, live)],
         "ran_in": facts["ran_in"],
     }

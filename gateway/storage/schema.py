@@ -80,6 +80,33 @@ index_nodes = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
+announcements = Table(
+    "announcements",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("task_uid", Text, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("attempts", BigInteger, nullable=False),
+    Column("due_at", BigInteger),  # null once delivered: the row stays, so that the action is not announced again
+    Index("announcements_by_task", "task_uid"),
+    Index("announcements_due", "due_at"),
+)
+
+# How much of each tenant's log the webhook has looked through.
+followed = Table(
+    "followed", metadata, Column("tenant", Text, primary_key=True), Column("size", BigInteger, nullable=False)
+)
+
 events = Table(
     "events",
     metadata,

@@ -52,6 +52,23 @@ def upgrade() -> None:
     op.create_table("chunks", key("family"), key("name"), required("data", sa.LargeBinary))
     op.create_table("index_nodes", key("owner"), key("prefix"), required("data", sa.LargeBinary))
     op.create_table(
+        "sessions",
+        key("name"),
+        required("tenant", sa.Text),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+        required("record", sa.LargeBinary),
+    )
+    op.create_table(
+        "announcements",
+        key("name"),
+        *(required(name, sa.Text) for name in ("tenant", "task_uid")),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("since", "attempts")),
+        sa.Column("due_at", sa.BigInteger),
+    )
+    op.create_index("announcements_by_task", "announcements", ["task_uid"])
+    op.create_index("announcements_due", "announcements", ["due_at"])
+    op.create_table("followed", key("tenant"), sa.Column("size", sa.BigInteger, nullable=False))
+    op.create_table(
         "events",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         required("tenant", sa.Text),
