@@ -25,11 +25,12 @@ _GLUED_PASSWORD = Meaning("password", Expect.AFTER_FLAG)
 _MAY_BE_NAMED = frozenset({*_VALUE_KEYS, *_TYPED_KEYS, "kty", "apiVersion", "pass", *_HEADER_KEYS})
 
 TELLING_KEYS = frozenset({"kty", "apiVersion", "httpOnly", "secure", "sensitive"})
-_ESCAPED_NAMES = "|".join(json.dumps(word)[1:-1].replace("\\", r"\\+") for word in names.FOREIGN)
+# What the rules know beyond ASCII, the wide colon included, as embedded JSON may spell it.
+_ESCAPED_WORDS = "|".join(json.dumps(word)[1:-1].replace("\\", r"\\+") for word in (*names.FOREIGN, "\uff1a"))
 _START, _END = '(?:^|")', r'(?:$|\\*")'  # of a string, which may be one of embedded JSON
 HINT = (
     rf"""{names.ENDING}(?: field| input)?["'\]: ]*{_END}|{_START}(?:-[upaP]|--user{_END}|SecureString)|PRIVATE KEY"""
-    rf"""|"(?:{"|".join(sorted(TELLING_KEYS))})\\*"|(?i:{_ESCAPED_NAMES})"""
+    rf"""|"(?:{"|".join(sorted(TELLING_KEYS))})\\*"|(?i:{_ESCAPED_WORDS})"""
 )
 """Whatever this module says something about has one of `TELLING_KEYS`, or a key or string in which `HINT` occurs."""
 

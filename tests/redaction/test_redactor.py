@@ -78,6 +78,12 @@ def test_odd_embedded_json_hides_nothing(text):
     assert redacted(text % TOKEN) == text % GONE
 
 
+@pytest.mark.parametrize("before", ["密码\uff1a", "token\uff1a", "contraseña: ", "é password=", "\npin is "])
+def test_unicode_escapes_in_embedded_json_hide_no_name(before):
+    secret = "4821" if "pin" in before else fake("<a20>7")
+    assert secret not in redacted(json.dumps({"text": before + secret}))
+
+
 def test_the_deepest_allowed_value_is_redacted():
     def nest(value, depth):
         for _ in range(depth):
