@@ -76,10 +76,11 @@ class ResolverSettings(Table):
 class SignInSettings(Table):
     """One `[[console.sign_in]]` entry: the console as a client of one of `identity.issuers`."""
 
+    name: str = Field("sso", pattern=r"^[A-Za-z0-9_-]{1,40}$")
     issuer: str
     client_id: str = Field(min_length=1)
     client_secret_file: Path | None = None
-    label: str | None = Field(None, min_length=1, max_length=60)
+    label: str = Field("single sign-on", min_length=1, max_length=60)
     scopes: list[str] = []
     parameters: dict[str, str] = {}
 

@@ -32,7 +32,7 @@ at_hand contains input.action if is_object(input.action)
 # description: |
 #   Approvals that a rule asks for, whatever data.json says. Add your own to this set, and approvers see the number.
 #   What a reviewer once rejected needs one.
-also_required contains {"digest": action.digest, "approvals": 1} if {
+also_required contains {"digest": action.digest, "approvals": 1, "why": "It was rejected before, so it needs 1."} if {
 	some action in at_hand
 	action.reopened
 }
@@ -50,6 +50,23 @@ approvals_required(action) := max(union({
 		asked.digest == action.digest
 	},
 }))
+
+# For approvers: whatever asks for an approval. An entry of `also_required` may bring a `why` of its own.
+why(action) := union({
+	{sprintf("An action of this name needs %d.", [rule.approvals]) |
+		some rule in rules(action)
+		rule.approvals > 0
+	},
+	{sprintf("It needs %d unless %s is a number no greater than %v.", [tier.approvals, tier.argument, tier.above]) |
+		some rule in rules(action)
+		some tier in rule.tiers
+		not _below(tier, action)
+	},
+	{object.get(asked, "why", sprintf("A further rule asks for %d.", [asked.approvals])) |
+		some asked in also_required
+		asked.digest == action.digest
+	},
+})
 
 # `"2000" > 1000` is true in Rego and `"9" > 1000` is too, so only a number can be below a tier.
 _below(tier, action) if {

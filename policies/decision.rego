@@ -112,6 +112,7 @@ _needs[action.digest] := {
 	"scopes": actions.scopes(action),
 	"approvals_required": actions.approvals_required(action),
 	"approvals_valid": actions.approvers(action),
+	"why": actions.why(action),
 } if {
 	input.operation == "view"
 	some action in input.actions

@@ -54,7 +54,10 @@ test_one_forbidden_checkpoint_denies_a_read_of_several[operation] if {
 test_a_view_says_what_each_action_needs if {
 	request := fixtures.request("view", {"actions": [fixtures.reading, fixtures.payment(5000, ["ann", "agent"])]})
 	fixtures.verdict(request) == fixtures.allowed({"needs": {
-		"digest-example.read": {"scopes": {"example:read"}, "approvals_required": 0, "approvals_valid": 0},
-		"digest-example.pay": {"scopes": {"example:pay"}, "approvals_required": 2, "approvals_valid": 1},
+		"digest-example.read": {"scopes": {"example:read"}, "approvals_required": 0, "approvals_valid": 0, "why": set()},
+		"digest-example.pay": {"scopes": {"example:pay"}, "approvals_required": 2, "approvals_valid": 1, "why": {
+			"An action of this name needs 1.",
+			"It needs 2 unless amount is a number no greater than 1000.",
+		}},
 	}})
 }

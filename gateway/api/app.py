@@ -7,6 +7,7 @@ from gateway.api.endpoints import PRIVATE, Door, Endpoint, json_response
 from gateway.api.metrics import CONTENT_TYPE, Metrics
 from gateway.api.observing import Observing
 from gateway.api.rate_limits import RateLimiter
+from gateway.console.app import mount_console
 from gateway.model.errors import Unavailable
 from gateway.model.routes import ROUTES
 from gateway.service.service import Service
@@ -47,4 +48,5 @@ def create_app(service: Service, metrics: Metrics | None = None, limiter: RateLi
     app.router.add_route("/readyz", ready)
     if settings.metrics:
         app.router.add_route("/metrics", scrape)
+    mount_console(app, service)
     return app

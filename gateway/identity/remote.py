@@ -34,8 +34,9 @@ class JsonClient:
         # A proxy may carry TLS, which it cannot alter, but never plain loopback traffic.
         self._http = httpx.Client(verify=trust, timeout=timeout, trust_env=not is_loopback(url))
 
-    def request(self, url: str, body: Any = None, bearer: str | None = None) -> dict[str, Any]:
-        """GET, or POST if there is a body. Anything but a 200 with a JSON object is `Unavailable`."""
+    def request(self, url: str, body: Any = None, bearer: str | None = None, **form: Any) -> dict[str, Any]:
+        """GET, or POST a JSON body or a form (httpx's `data` and `auth`). Raises unless a 200 brings a JSON object."""
+        method = "GET" if body is None and not form else "POST"
         deadline = time.monotonic() + self._timeout
         headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
         if bearer is not None:
@@ -44,7 +45,7 @@ class JsonClient:
             headers["Authorization"] = f"Bearer {bearer}"
         data = bytearray()
         try:
-            with self._http.stream("GET" if body is None else "POST", url, json=body, headers=headers) as response:
+            with self._http.stream(method, url, json=body, headers=headers, **form) as response:
                 if response.status_code != 200:
                     raise Unavailable(f"{visible(url)} answered {response.status_code}")
                 for piece in response.iter_bytes():

@@ -1,0 +1,48 @@
+"""`gateway console`."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli import common
+from gateway.model.encoding import b64
+from gateway.model.errors import ConfigurationError, InvalidValue
+
+app = common.group("Sign in to the web console, and set up its webhook.")
+
+
+@app.command()
+def link(
+    subject: Annotated[str, typer.Argument(help="Who signs in.")],
+    role: Annotated[list[str], typer.Option(help="approver or operator. Repeat it for both.")],
+    tenant: Annotated[str, typer.Option(help="Whose tasks they see.")] = "default",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The server's port, if console.url is not set.")] = 8000,
+    config: common.Config = None,
+) -> None:
+    """Print a link that signs someone in once, as an identity of the local issuer."""
+    from gateway.service import sessions
+
+    with common.open_service(config) as service:
+        settings = service.context.settings.console
+        if not settings.enabled:
+            raise ConfigurationError("the console is off; set console.enabled")
+        caller = service.authenticate(service.issue_identity(subject, roles=role, tenant=tenant))
+        code = sessions.new_link(service.context, caller)
+    # Browsers never send a fragment, so the code reaches no proxy's log.
+    typer.echo(f"{settings.url or f'http://127.0.0.1:{port}'}/console/sign-in#{code}")
+    common.hint(f"It works once, within {settings.link_seconds} seconds.")
+
+
+@app.command()
+def webhook_secret(file: Annotated[Path, typer.Argument(help="A new file, such as keys/webhook.secret.")]) -> None:
+    """Write a new secret for signing the webhook. It never overwrites one."""
+    try:
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise InvalidValue(f"{file} exists; name a new file, then add its line to this one to rotate") from None
+    with os.fdopen(descriptor, "w") as stream:
+        stream.write(f"whsec_{b64(secrets.token_bytes(32))}\n")
+    common.hint(f"Wrote {file}. Name it in webhook.secret_file, and give its line to the receiver.")

@@ -1,0 +1,40 @@
+"""The templates, with everything escaped unless gateway.console.text made it."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from gateway.console import text
+from gateway.model import limits
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+def render(template: str, values: dict[str, Any]) -> str:
+    return _environment().get_template(f"{template}.html").render(values)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # not paid for until someone opens the console
+
+    environment = Environment(
+        loader=PackageLoader("gateway.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_nothing_hidden,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    shown = (text.prose, text.value, text.any_hidden, text.as_ascii, text.excerpt, text.path, text.moment)
+    environment.filters.update({function.__name__: function for function in shown})
+    environment.globals["NOTE_LENGTH"] = limits.NOTE_LENGTH
+    return environment
+
+
+def _nothing_hidden(value: Any) -> Any:
+    """A template that forgets a filter still hides nothing."""
+    return text.spelt_out(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,78 @@
+"""Signing in, through an identity provider or by a one-time link, and signing out."""
+
+import logging
+import secrets
+
+from starlette.responses import Response
+
+from gateway.console.oidc import Provider
+from gateway.console.visitor import SESSION_COOKIE, Visitor, own_page
+from gateway.model.errors import ConfigurationError, NotFound
+from gateway.model.identity import Caller
+from gateway.service import sessions
+from gateway.service.service import Service
+
+log = logging.getLogger("gateway.console")
+
+_ATTEMPT_COOKIE = "gateway-sign-in"
+_ATTEMPT_SECONDS = 600
+
+
+class SignIn:
+    def __init__(self, service: Service) -> None:
+        entries = service.context.settings.console.sign_in
+        self._providers = {entry.name: Provider(service, entry) for entry in entries}
+        if len(self._providers) < len(entries):
+            raise ConfigurationError("two [[console.sign_in]] entries share a name; give each a `name` of its own")
+
+    def choose(self, visitor: Visitor) -> Response:
+        settings = visitor.service.context.settings
+        ways = {"providers": settings.console.sign_in, "local": settings.identity.local_issuer}
+        return visitor.page("sign_in", next=own_page(visitor.query("next")), **ways)
+
+    def leave_for_provider(self, visitor: Visitor) -> Response:
+        attempt = secrets.token_urlsafe(32)
+        response = visitor.redirect(self._provider(visitor).authorization_url(attempt, visitor.origin))
+        target = own_page(visitor.query("next")).encode().hex()
+        visitor.set_cookie(response, _ATTEMPT_COOKIE, f"{attempt}.{target}", _ATTEMPT_SECONDS)
+        return response
+
+    def return_from_provider(self, visitor: Visitor) -> Response:
+        attempt, _, target = visitor.cookie(_ATTEMPT_COOKIE).partition(".")
+        caller = self._provider(visitor).finish(attempt, visitor.origin, dict(visitor.request.query_params))
+        try:
+            target = bytes.fromhex(target).decode()
+        except ValueError:
+            target = ""
+        response = _admit(visitor, caller, target)
+        visitor.set_cookie(response, _ATTEMPT_COOKIE, "", 0)
+        return response
+
+    def _provider(self, visitor: Visitor) -> Provider:
+        provider = self._providers.get(visitor.request.path_params["provider"])
+        if provider is None:
+            raise NotFound("the console has no such way to sign in; pick one on its first page")
+        return provider
+
+
+def spend_link(visitor: Visitor) -> Response:
+    """Only a POST spends it, so a chat program's preview does not. A whole link may be pasted."""
+    code = (visitor.typed("code") or "").rpartition("#")[2]
+    return _admit(visitor, sessions.spend_link(visitor.service.context, code), visitor.typed("next"))
+
+
+def sign_out(visitor: Visitor) -> Response:
+    sessions.end(visitor.service.context, visitor.cookie(SESSION_COOKIE))
+    response = visitor.redirect("/console/sign-in", done="sign-out")
+    visitor.set_cookie(response, SESSION_COOKIE, "", 0)
+    return response
+
+
+def _admit(visitor: Visitor, caller: Caller, target: str | None) -> Response:
+    context = visitor.service.context
+    if visitor.caller is not None:
+        sessions.end(context, visitor.cookie(SESSION_COOKIE))
+    response = visitor.redirect(own_page(target))
+    visitor.set_cookie(response, SESSION_COOKIE, sessions.begin(context, caller))
+    log.info("%r of %r signed in to tenant %r", caller.identity.subject, caller.identity.issuer, caller.tenant)
+    return response

@@ -1,0 +1,76 @@
+"""A page of audit events as lines that a person reads."""
+
+from dataclasses import dataclass
+
+from gateway.model.responses import TaskEvent
+
+_HAPPENED = {
+    "save": "Saved a checkpoint",
+    "attach": "Attached values to a checkpoint",
+    "release": "Resumed the task",
+    "read": "Read state",
+    "grant": "Renewed a grant",
+    "approval": "Approved",
+    "withdrawal": "Withdrew an approval",
+    "rejection": "Rejected",
+    "effect_start": "Started an effect",
+    "prune": "Pruned checkpoints",
+    "damaged": "An event is missing here, or is not authentic",
+}
+_STEERED = {
+    "pause": "Paused the task",
+    "continue": "Let the task continue",
+    "rewind": "Rewound the task",
+    "handoff": "Handed the task off",
+    "terminate": "Terminated the task",
+    "complete": "Completed the task",
+    "fork": "Forked the task",
+    "set_scopes": "Changed the task's scopes",
+}
+_ASKED = {"request_token": "resume", "effect": "start an effect", "history": "list checkpoints"}
+_TONES = {"approval": "good", "release": "good", "rejection": "bad", "damaged": "bad", "steer": "warn"}
+
+
+@dataclass
+class Line:
+    event: TaskEvent
+    title: str
+    tone: str
+    action: str | None
+    times: int = 1
+
+
+def lines(events: list[TaskEvent]) -> list[Line]:
+    """An allow joins the event that it allowed, and a waiting agent's denials become one line."""
+    by_id, cited = {event.id: event for event in events}, {event.decision for event in events if event.decision}
+    told: list[Line] = []
+    for event in events:
+        if event.id in cited and not event.damaged:
+            continue
+        if told and event.outcome in ("deny", "refused") and _gist(event) == _gist(told[-1].event):
+            told[-1].times += 1
+            continue
+        decision = by_id.get(event.decision, event) if event.decision else event
+        told.append(Line(event, *_headline(event), decision.action))
+    return told
+
+
+def _gist(event: TaskEvent) -> tuple[object, ...]:
+    return event.outcome, event.operation, event.actor, event.action, event.reasons, event.effect_key, event.damaged
+
+
+def _headline(event: TaskEvent) -> tuple[str, str]:
+    operation = event.operation or ""
+    asked = _ASKED.get(operation, operation.replace("_", " "))
+    match event.type, event.outcome:
+        case "decision", "allow":
+            return f"Allowed to {asked}", "plain"
+        case "decision", _:
+            return f"Not allowed to {asked}", "bad"
+        case "refusal", _:
+            return f"Refused a call to {asked}", "bad"
+        case "effect_outcome", outcome:
+            return f"Recorded an effect as {outcome}", "good" if outcome == "done" else "bad"
+        case "steer", _:
+            return _STEERED.get(operation, asked.capitalize()), "warn"
+    return _HAPPENED.get(event.type, event.type.capitalize()), _TONES.get(event.type, "plain")

@@ -1,0 +1,136 @@
+"""One request from a browser: where it came from, who is signed in, and the ways to answer it."""
+
+import hmac
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from gateway.console.rendering import render
+from gateway.model import jsonvalue
+from gateway.model.encoding import b64url, new_id
+from gateway.model.errors import GatewayError, Unauthenticated
+from gateway.model.identity import Caller
+from gateway.model.routes import ROUTES
+from gateway.model.transport import Call
+from gateway.service import sessions
+from gateway.service.service import Service
+
+HOME = "/console/"
+SESSION_COOKIE = "gateway-session"
+
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?")
+_OWN_PAGE = re.compile(r"/console/(tasks[A-Za-z0-9._:@/?=&%-]{0,600})?")
+
+
+class Forbidden(GatewayError):
+    """The console's own refusal of a request, before the service hears of it."""
+
+    status = 403
+
+
+def derived(secret: str, purpose: str) -> str:
+    """A value that only the holder of a cookie can know, and that says nothing of the cookie."""
+    return b64url(hmac.digest(secret.encode(), purpose.encode(), "sha256"))
+
+
+def same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(), expected.encode())
+
+
+def own_page(target: str | None) -> str:
+    """Where to go next. It is never another site."""
+    return target if target and _OWN_PAGE.fullmatch(target) and "/." not in target else HOME
+
+
+@dataclass
+class Visitor:
+    service: Service
+    request: Request
+    form: dict[str, str] = field(default_factory=dict, repr=False)
+    caller: Caller | None = None
+
+    @cached_property
+    def origin(self) -> str:
+        """Without `console.url` nothing says that the network is encrypted, so only loopback is served."""
+        if (url := self.service.context.settings.console.url) is not None:
+            return url
+        host = self.request.headers.get("host", "")
+        if not _LOOPBACK.fullmatch(host):
+            raise Forbidden(
+                "the console answers only on loopback; set console.url to the https:// address that people use",
+                code="console_url_missing",
+            )
+        return f"{self.request.url.scheme}://{host}"
+
+    @property
+    def task_id(self) -> str:
+        return str(self.request.path_params["task"])
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def typed(self, name: str) -> str | None:
+        return self.form.get(name, "").replace("\r\n", "\n").strip() or None
+
+    def require_own_origin(self) -> None:
+        if self.request.headers.get("origin") != self.origin:
+            raise Forbidden(
+                f"this form was not sent from the console; open {self.origin}{HOME} and try again", code="cross_site"
+            )
+
+    def identify(self) -> None:
+        self.caller = sessions.caller_of(self.service.context, self.cookie(SESSION_COOKIE))
+
+    def require_own_form(self) -> None:
+        if self.caller is None:
+            raise Unauthenticated("your session has ended, so nothing was done; sign in and try again")
+        if not same(self.form.get("csrf", ""), self._csrf):
+            raise Forbidden("this form is not from your present session; load the page again", code="cross_site")
+
+    def call(self, route: str, path: dict[str, str] | None = None, /, **fields: Any) -> Any:
+        """The console's only way to a task: the API's call, as the person, and answered as the SDK sees it."""
+        if self.caller is None:
+            raise Unauthenticated("nobody is signed in; sign in and try again")
+        given = {name: value for name, value in fields.items() if value is not None}
+        call = Call(route, dict(self.request.path_params) if path is None else path, given, self.typed("request"))
+        answer = self.service.call(call, self.caller, self.request.client.host if self.request.client else "unknown")
+        model = ROUTES[route].response
+        return model and model.model_validate(jsonvalue.decode(jsonvalue.encode(answer)))
+
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        url = self.request.url
+        common = {
+            "caller": self.caller,
+            "csrf": self._csrf if self.caller else "",
+            "request_id": new_id("rq"),
+            "here": own_page(url.path),
+            "done": self.query("done"),
+        }
+        return HTMLResponse(render(template, common | values), status)
+
+    def redirect(self, target: str, **query: str) -> Response:
+        return RedirectResponse(f"{target}?{urlencode(query)}" if query else target, 303)
+
+    def cookie(self, name: str) -> str:
+        return self.request.cookies.get(self._cookie_name(name), "")
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
+        """Lax, since people arrive by links and from their identity provider. No GET changes a task."""
+        secure = self.origin.startswith("https:")
+        path = "/" if secure else "/console"
+        response.set_cookie(
+            self._cookie_name(name), value, seconds, path=path, secure=secure, httponly=True, samesite="lax"
+        )
+
+    def _cookie_name(self, name: str) -> str:
+        """With the prefix, a browser lets no other host of the domain plant the cookie."""
+        return f"__Host-{name}" if self.origin.startswith("https:") else name
+
+    @property
+    def _csrf(self) -> str:
+        return derived(self.cookie(SESSION_COOKIE), "csrf")
