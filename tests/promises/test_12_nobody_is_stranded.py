@@ -240,6 +240,17 @@ def _(gateway, agent, operator):
     return agent.start("t", 1)
 
 
+@remedy("input_incomplete", changes_gateway=True)
+def _(gateway, agent, operator):
+    check = gateway.folder / "policies" / "input_check.rego"
+    current = check.read_text()
+    check.write_text(current.replace('"now_ns"', '"from_a_later_release"'))
+    with denied("input_incomplete"):
+        agent.start("t", 1)
+    check.write_text(current)
+    return agent.start("t", 1)
+
+
 @pytest.mark.parametrize("code", REMEDIES)
 def test_the_remedy_works(request, code):
     story, changes_gateway = REMEDIES[code]
