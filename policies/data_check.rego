@@ -4,7 +4,16 @@ package gateway.data_check
 
 import data.gateway.actions
 
-problems := action_problems | age_problems
+# For `gateway policy check`. In a decision, a pattern that does not compile is an error.
+problems contains _problem(sprintf("the pattern %q has an unclosed bracket", [pattern])) if {
+	_has_actions
+	some pattern, _ in data.actions
+	not _compiles(pattern)
+}
+
+problems contains problem if some problem in action_problems
+
+problems contains problem if some problem in age_problems
 
 action_problems contains _problem("actions must be an object of name patterns") if not _has_actions
 
@@ -40,6 +49,8 @@ _plain_patterns if {
 	_has_actions
 	_plain(concat("", object.keys(data.actions)))
 }
+
+_compiles(pattern) if is_boolean(glob.match(pattern, null, ""))
 
 _plain(pattern) if regex.match(`^[\w.*?!,{}\[\]-]*$`, pattern)
 

@@ -35,6 +35,11 @@ test_a_pattern_that_can_match_nothing_is_a_slip[pattern] if {
 	fixtures.verdict_with(fixtures.request("effect", {}), {"actions": {pattern: {}}}) == _invalid
 }
 
+test_the_check_finds_a_pattern_that_does_not_compile if {
+	problems := data_check.problems with data.actions as {"other.[a": {}} with data.max_checkpoint_age_seconds as null
+	{problem.code | some problem in problems} == {"policy_data_invalid"}
+}
+
 test_actions_must_be_an_object if {
 	verdict := fixtures.verdict_with(fixtures.request("effect", {}), {"actions": []})
 	verdict == fixtures.denied({"policy_data_invalid", "action_unlisted"})

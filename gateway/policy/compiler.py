@@ -17,6 +17,8 @@ from gateway.policy.disk import write_files
 from gateway.policy.files import BrokenPolicy, Policy, Problem
 
 ENTRY_POINT = "gateway/decision"
+NULL_COMPARISON = "null_comparison"
+"""The code of a problem that compares an object or an array with null."""
 _COMMAND_SECONDS = 300
 _PASSED_ON = ("SYSTEMROOT", "TZ", "ZONEINFO", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMAXPROCS", "GOMEMLIMIT")
 _compiled: set[tuple[Path, str, bool]] = set()
@@ -27,13 +29,13 @@ def opa_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
-def run_opa(opa: Path, *arguments: str, cwd: Path | None = None) -> "subprocess.CompletedProcess[str]":
+def run_opa(opa: Path, *arguments: str, cwd: Path | None = None, stdin: str = "") -> "subprocess.CompletedProcess[str]":
     try:
         done = subprocess.run(
             [str(opa), *arguments],
             cwd=cwd,
             env=opa_environment(),
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -53,8 +55,8 @@ class Workspace:
     opa: Path
     folder: Path
 
-    def run(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
-        return run_opa(self.opa, *arguments, cwd=self.folder)
+    def run(self, *arguments: str, stdin: str = "") -> "subprocess.CompletedProcess[str]":
+        return run_opa(self.opa, *arguments, cwd=self.folder, stdin=stdin)
 
     def beside(self, name: str, content: bytes) -> str:
         """Write a file that OPA must not load as part of the policy, and return its path."""
@@ -130,9 +132,21 @@ def problem_from(error: Mapping[str, Any]) -> Problem:
     details = error.get("details")
     if isinstance(details, dict) and details.get("oneOf"):
         message += f" (known here: {', '.join(map(str, details['oneOf']))})"
+    code = error.get("code", "opa_error")
+    if message == "match error" and isinstance(details, dict):
+        kinds = [str((details.get(side) or {}).get("type")) for side in "ab"]
+        message = f"these can never be equal: the types are {' and '.join(map(_type_name, map(details.get, 'ab')))}"
+        code = NULL_COMPARISON if sorted(kinds) in (["null", "object"], ["array", "null"]) else code
     if message.removeprefix("undefined function ") in network.BUILTINS:
         message += f" ({network.REMEDY})"
-    return Problem(error.get("code", "opa_error"), printable(message), location.get("file"), location.get("row"))
+    return Problem(code, printable(message), location.get("file"), location.get("row"))
+
+
+def _type_name(described: Any) -> str:
+    described = described or {}
+    if described.get("type") == "any" and described.get("of"):
+        return " or ".join(map(_type_name, described["of"]))
+    return str(described.get("type"))
 
 
 def printable(text: str) -> str:

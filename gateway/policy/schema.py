@@ -20,6 +20,8 @@ def _without_null(node: Any) -> Any:
     node = {key: _without_null(value) for key, value in node.items()}
     if isinstance(kinds := node.get("type"), list) and set(map(str, kinds)) in ({"object", "null"}, {"array", "null"}):
         node["type"] = "object" if "object" in kinds else "array"
+    elif isinstance(kinds, list):  # of a list of types, OPA reads only the first
+        return {"anyOf": [{"type": kind} for kind in kinds]}
     for keyword in ("anyOf", "oneOf"):
         if isinstance(choices := node.get(keyword), list) and _NULL in choices:
             others = [choice for choice in choices if choice != _NULL]

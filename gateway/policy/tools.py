@@ -1,4 +1,4 @@
-"""What policy authors do before a policy ships: check, test, build, sign and verify.
+"""What policy authors do before a policy ships: check, test, build, sign, verify and activate.
 
 `settings` says which OPA to use and whether `http.send` exists. No tool lets a policy reach the network.
 """
@@ -6,6 +6,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,12 +16,23 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from gateway.model.errors import ConfigurationError
 from gateway.policy import bundles
-from gateway.policy.compiler import Workspace, printable, problem_from, problems_in, require_servable, workspace
+from gateway.policy.compiler import (
+    NULL_COMPARISON,
+    Workspace,
+    printable,
+    problem_from,
+    problems_in,
+    require_servable,
+    workspace,
+)
 from gateway.policy.disk import policy_from, read_policy, watch_file, watch_folder, write_whole
 from gateway.policy.files import DATA, BrokenPolicy, Policy, Problem, clean, is_served, pack
 from gateway.policy.programs import find_opa
 from gateway.policy.schema import SCHEMA, for_type_checking
 from gateway.policy.settings import PolicySettings
+from gateway.policy.slips import slips
+from gateway.policy.sources import BundleSource
+from gateway.policy.versions import KeptVersions, older
 
 _MAX_VERSION = 10**18 - 1
 
@@ -93,8 +105,11 @@ def check(folder: Path, settings: PolicySettings | None = None) -> CheckResult:
         if problems:
             return CheckResult(problems, policy.digest, schema is not None)
         with workspace(opa, policy.files) as work:  # tests stay untyped: they feed in wrong input on purpose
-            typing = ("--schema", work.beside("input.json", for_type_checking(schema))) if schema else ()
-            problems = work.check(allow_http, *typing) or work.serving_problems(replace(policy, version=1), allow_http)
+            problems = (
+                _type_problems(work, schema, allow_http)
+                or work.serving_problems(replace(policy, version=1), allow_http)
+                or slips(work, policy, allow_http)
+            )
     except BrokenPolicy as error:
         return CheckResult(error.problems)
     return CheckResult(problems, policy.digest, schema is not None)
@@ -144,6 +159,51 @@ def verify(bundle: Path, keys: Sequence[Path], settings: PolicySettings | None =
     policy = bundles.open_bundle(_read_bundle(bundle), [bundles.load_public_key(key) for key in keys])
     require_servable(find_opa(settings), policy, _allows_http(settings))
     return _info(bundle, policy, signed=True)
+
+
+def activate(bundle: Path, settings: PolicySettings) -> BundleInfo:
+    """Put a bundle where the gateway reads it, unless the gateway would refuse it."""
+    if settings.opa_url:
+        raise ConfigurationError("the OPA at opa_url loads its own bundle; publish this one to that server")
+    if settings.bundle is None:
+        raise ConfigurationError(
+            "the gateway serves the policy folder, where an edit counts at once; to serve bundles, "
+            "set bundle and bundle_keys under [policy] in gateway.toml"
+        )
+    keys = None if settings.bundle_allow_unsigned else [bundles.load_public_key(key) for key in settings.bundle_keys]
+    policy = bundles.open_bundle(_read_bundle(bundle), keys)
+    version = policy.version or 0
+    KeptVersions(settings.bundle_state).require_not_older(version, policy.digest)
+    opa, allow_http, in_place = find_opa(settings), _allows_http(settings), None
+    with suppress(BrokenPolicy):  # one that is in place counts even before its first decision
+        waiting = served(settings)
+        require_servable(opa, waiting, allow_http)
+        in_place = waiting
+    if in_place and in_place.version and version <= in_place.version and policy != in_place:
+        raise older(version, in_place.version)
+    require_servable(opa, policy, allow_http)
+    write_whole(settings.bundle, policy.archive)
+    return _info(settings.bundle, policy, signed=keys is not None)
+
+
+def served(settings: PolicySettings) -> Policy:
+    """The bundle that the gateway would serve now, or else the folder."""
+    return BundleSource(settings.bundle, settings).wanted() if settings.bundle else read_policy(settings.folder)
+
+
+def load(path: Path) -> Policy:
+    """A folder, or a bundle whose signature is not looked at."""
+    if path.is_file():
+        return bundles.open_bundle(_read_bundle(path), None)
+    _require_folder(path)
+    return read_policy(path)
+
+
+def _type_problems(work: Workspace, schema: bytes | None, allow_http: bool) -> list[Problem]:
+    typing = ("--schema", work.beside("input.json", for_type_checking(schema))) if schema else ()
+    # The fitted schema no longer says that an object or an array may be null.
+    problems = work.check(allow_http, "--max-errors=0", *typing)
+    return [problem for problem in problems if problem.code != NULL_COMPARISON]
 
 
 def _allows_http(settings: PolicySettings | None) -> bool:

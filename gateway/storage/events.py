@@ -83,6 +83,24 @@ def count_outside(tx: Transaction, tenant: str, size: int) -> int:
     return tx.scalar(sa.select(sa.func.count()).where(_OF_TENANT, outside), {"tenant": tenant}) or 0
 
 
+def page_before(tx: Transaction, tenant: str, row_id: int | None, limit: int) -> list[Row]:
+    """Newest first, whether or not they have joined the tree."""
+    # Written so that the database walks the primary key, and does not sort the tenant's whole log for each page.
+    wanted = sa.select(events.c.id, events.c.leaf, events.c.mac).where(events.c.tenant.concat("") == tenant)
+    if row_id is not None:
+        wanted = wanted.where(events.c.id < row_id)
+    return list(tx.execute(wanted.order_by(events.c.id.desc()).limit(limit)))
+
+
+def last_of_task(tx: Transaction, task_uid: str) -> Row | None:
+    versioned = sa.select(events.c.leaf, events.c.mac).where(events.c.task_uid == task_uid, events.c.task_version > 0)
+    return tx.execute(versioned.order_by(events.c.task_version.desc()).limit(1)).first()
+
+
+def detail_of(tx: Transaction, row_id: int) -> object:
+    return tx.scalar(sa.select(events.c.detail).where(events.c.id == row_id))
+
+
 def detail_at(tx: Transaction, tenant: str, position: int) -> object:
     return tx.scalar(_DETAIL, {"tenant": tenant, "position": position})
 
