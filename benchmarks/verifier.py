@@ -1,5 +1,7 @@
 """The verifier's peak memory and time on a large log, beside a peer that only parses and hashes the same lines.
 
+It also measures the verifier writing a report and a CSV.
+
     python benchmarks/verifier.py [--events N] [--shape claims|ids]
 
 Exits 1 if the verifier passes 200 MB. Needs Linux, and about 1 GB of temporary disk for a million events.
@@ -8,6 +10,7 @@ Exits 1 if the verifier passes 200 MB. Needs Linux, and about 1 GB of temporary 
 import argparse
 import hashlib
 import multiprocessing
+import os
 import pickle
 import re
 import tempfile
@@ -22,6 +25,8 @@ import orjson
 from gateway.audit.evidence import Entry, evidence_lines
 from gateway.audit.heads import Head, sign_head
 from gateway.audit.merkle import leaf_hash, root_of
+from gateway.audit.report import Report
+from gateway.audit.spreadsheet import Spreadsheet
 from gateway.audit.verifier import read_lines, verify
 from gateway.model.encoding import new_id, timestamp
 from gateway.model.events import Event
@@ -107,6 +112,18 @@ def verifier(lines: Iterator[bytes], jwks: Any) -> None:
     verify(lines, PublicKeys.from_jwks(jwks))
 
 
+def report(lines: Iterator[bytes], jwks: Any) -> None:
+    keys = PublicKeys.from_jwks(jwks)
+    with Report() as page, Path(os.devnull).open("wb") as out:
+        sheet = Spreadsheet(out)
+
+        def write(record: int, event: Event) -> None:
+            page.add(record, event)
+            sheet.add(record, event)
+
+        out.writelines(page.page(verify(lines, keys, on_event=write), keys))
+
+
 def peer(lines: Iterator[bytes], jwks: Any) -> None:
     for line in lines:
         orjson.loads(line)
@@ -136,13 +153,12 @@ def main() -> int:
         path = Path(folder, "evidence.jsonl")
         write_evidence(path, shapes[options.shape](seal_key), options.events, log_key)
         print(f"{options.events:,} events ({options.shape}), {path.stat().st_size / 1e6:.0f} MB of evidence")
-        for reader in (peer, verifier):
+        for reader in (peer, verifier, report):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 results.append(pool.apply(measure, (reader, path, jwks)))
-            print("{:9} {:6.1f} s CPU {:5.0f} MB peak".format(reader.__name__, *results[-1]))
-    (peer_seconds, peer_mb), (seconds, mb) = results
-    print(f"ratio     {seconds / peer_seconds:6.1f} x     {mb / peer_mb:5.1f} x")
-    return int(mb >= TARGET_MB)
+            seconds, mb = results[-1]
+            print(f"{reader.__name__:9} {seconds:6.1f} s CPU {seconds / results[0][0]:5.1f} x peer {mb:5.0f} MB peak")
+    return int(any(mb >= TARGET_MB for _, mb in results))
 
 
 if __name__ == "__main__":

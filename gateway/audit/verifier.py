@@ -77,6 +77,10 @@ class Summary:
         return self.head.tenant
 
     @property
+    def scope(self) -> str:
+        return "tenant" if self.task is None else "task" if self.manifest is None else "checkpoint"
+
+    @property
     def events(self) -> int:
         return sum(self.counts.values())
 

@@ -22,6 +22,7 @@ COMMANDS: dict[str, Command] = {
     "effect": Command("effect:app", WORK, "Start, settle and list side effects."),
     "resource": Command("resource:app", WORK, "Publish the versions of what tasks depend on."),
     "redact": Command("redact:redact", WORK, "Preview what a save would leave out of a file."),
+    "policy": Command("policy:app", OPERATE, "Check, test, explain, replay and ship policies."),
     "audit": Command("audit:app", EVIDENCE, "Work with the audit log."),
     "verify": Command("verify:verify", EVIDENCE, "Verify evidence offline, with public keys only."),
     "scrub": Command("scrub:scrub", EVIDENCE, "Check the live store against its seals and its log."),

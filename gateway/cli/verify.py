@@ -1,17 +1,25 @@
-"""`gateway verify`. It needs no settings, and imports no server, database or OPA code."""
+"""`gateway verify`. It needs no settings, imports no server or database code, and runs OPA only for `--rerun`."""
 
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gateway.audit import verifier
 from gateway.audit.heads import MAX_NOTE_LENGTH
+from gateway.audit.report import Remark, Report, failure_page
+from gateway.audit.spreadsheet import Spreadsheet
 from gateway.cli import common, files
-from gateway.model.errors import ConfigurationError
+from gateway.model.errors import ConfigurationError, GatewayError, InvalidValue
+from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
+
+if TYPE_CHECKING:
+    from gateway.service.rerun import Outcome, Rerun
 
 
 def verify(
@@ -23,34 +31,108 @@ def verify(
     save_head: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the verified head, for `--since` next time.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write who resumed what, and what was denied, as HTML.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verified events as CSV.")] = None,
+    rerun: Annotated[
+        bool, typer.Option("--rerun", help="Ask OPA each decision again. The export must have had `--inputs`.")
+    ] = False,
+    policy: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="With `--rerun`: a remote OPA's policy, as a folder or bundle. Repeats."),
+    ] = None,
     as_json: common.Json = False,
 ) -> None:
     """Verify evidence offline: every signature, that the log is complete, and that each release followed an allow."""
-    trusted, earlier = _read_keys(keys), _read_head(since) if since else None
-    try:
-        with (
-            nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream,
-            common.progress("Verifying") as show,
-        ):
+    if policy and not rerun:
+        raise InvalidValue("--policy is only for --rerun; add that, or drop it")
+    _require_apart({"--report": report, "--csv": csv, "--save-head": save_head}, [file, keys, *(policy or ())], since)
+    with _failing(report, as_json), ExitStack() as stack:
+        trusted, earlier = _read_keys(keys), None if since is None else _read_head(since)
+        stream = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
+        page = stack.enter_context(Report()) if report else None
+        again = stack.enter_context(_rerun(policy or ())) if rerun else None
+        with ExitStack() as if_verified, common.progress("Verifying") as show:
+            sheet = Spreadsheet(if_verified.enter_context(files.replacing(csv, private=False))) if csv else None
             summary = verifier.verify(
                 verifier.read_lines(stream),
                 trusted,
                 since=earlier,
                 progress=lambda done, total: show(f"{done:,} of {total:,} events"),
+                on_event=_each([listener.add for listener in (page, sheet, again) if listener]),
+                on_decision=again.decide if again else None,
             )
+            outcome = again.finish() if again else None
+            if outcome is not None and outcome.different:
+                raise _decided_differently(outcome)
+        if save_head:
+            _write(save_head, [summary.note.encode()])
+        if report and page:
+            remarks = [] if outcome is None else [_remark(outcome)]
+            _write(report, page.page(summary, trusted, compared=since is not None, remarks=remarks))
+    if as_json:
+        common.print_json(_described(summary, outcome))
+    else:
+        _show(summary, outcome, compared=since is not None)
+    if outcome is not None and not outcome.complete:
+        raise typer.Exit(common.REFUSED)
+
+
+@contextmanager
+def _failing(report: Path | None, as_json: bool) -> Iterator[None]:
+    """From the start, a report that an earlier run left cannot be taken for this one's, even if this one is killed."""
+
+    def replace_report(headline: str, explanation: str) -> None:
+        if report and (report.is_file() or not report.exists()):  # a pipe takes only one page
+            _write(report, failure_page(headline, explanation))
+
+    replace_report("Verification has not finished", "It is still running, or it was interrupted. Run it again.")
+    try:
+        yield
     except verifier.VerificationFailed as failure:
+        replace_report(f"Verification failed ({failure.code})", str(failure))
         if as_json:
             where = {"line": failure.line, "record": failure.record}
             common.print_json({"verified": False, "code": failure.code, **where, "detail": failure.why})
         common.say(("Verification failed", "bold red"), f" ({failure.code}): {failure}", err=True)
+        for note in getattr(failure, "__notes__", ()):
+            common.say(f"  {note}", err=True)
         raise typer.Exit(common.REFUSED) from None
-    if save_head:
-        with files.replacing(save_head, private=False) as kept:
-            kept.write(summary.note.encode())
-    if as_json:
-        common.print_json(_described(summary))
-        return
-    _show(summary, compared=since is not None)
+    except GatewayError as error:
+        replace_report("Nothing was verified", str(error))
+        raise
+
+
+def _require_apart(outputs: dict[str, Path | None], inputs: list[Path], since: Path | None) -> None:
+    """Only the saved head may replace the earlier one."""
+    taken = [*inputs]
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if str(path) == "-" and option != "--save-head":
+            raise InvalidValue(f"{option} needs a file, since standard output carries the verdict; name one")
+        others = [*taken, since] if since and option != "--save-head" else taken
+        if str(path) != "-" and any(_is_same(path, other) for other in others):
+            raise InvalidValue(f"{option} would overwrite {path}, which this command also uses; name another file")
+        taken.append(path)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def _write(file: Path, pieces: Iterable[bytes]) -> None:
+    with files.replacing(file, private=False) as stream:
+        stream.writelines(pieces)
+
+
+def _each(listeners: list[Callable[[int, Event], None]]) -> Callable[[int, Event], None]:
+    def tell(record: int, event: Event) -> None:
+        for listener in listeners:
+            listener(record, event)
+
+    return tell
 
 
 def _read_keys(file: Path) -> PublicKeys:
@@ -65,29 +147,76 @@ def _read_head(file: Path) -> str:
         return verifier.head_note(stream.read(MAX_NOTE_LENGTH))
 
 
-def _described(summary: verifier.Summary) -> dict[str, Any]:
-    return {
-        "verified": True,
+def _rerun(policies: Sequence[Path]) -> "Rerun":
+    from gateway.service.rerun import Rerun
+
+    return Rerun(policies)
+
+
+def _decided_differently(outcome: "Outcome") -> verifier.VerificationFailed:
+    first, *others = outcome.differences
+    failure = verifier.VerificationFailed(
+        f"{first.why}. In all, {outcome.different:,} of {outcome.decisions:,} decisions differ; unless the policy "
+        "reads the clock or a random value, keep the file and report an incident",
+        code="rerun",
+        record=first.record,
+    )
+    for difference in others:
+        failure.add_note(f"record {difference.record}: {difference.why}")
+    return failure
+
+
+def _remark(outcome: "Outcome") -> Remark:
+    headline = f"Re-ran {outcome.same:,} of {common.counted(outcome.decisions, 'decision')}"
+    said = ["OPA gave the same answer to each of those."] if outcome.same else []
+    unconfirmed = {
+        "inputs were erased": outcome.erased,
+        "inputs are not in the file, and no erasure accounts for that; export with --inputs": outcome.no_input,
+        "policy is not in the file, as a remote OPA's never is; give it with --policy": outcome.no_policy,
+        "policy does not compile offline, as one that uses the network does not": outcome.unusable_policy,
+    }
+    said += [f"Not confirmed: {count:,} whose {why}." for why, count in unconfirmed.items() if count]
+    if not outcome.complete:
+        return Remark("bad", f"Incomplete. {headline}", " ".join(said))
+    return Remark("warn" if outcome.erased else "good", headline, " ".join(said))
+
+
+def _described(summary: verifier.Summary, outcome: "Outcome | None") -> dict[str, Any]:
+    described = {
+        "verified": outcome is None or outcome.complete,
+        "scope": summary.scope,
         "deployment": summary.head.deployment,
         "tenant": summary.tenant,
+        "task": summary.task,
+        "manifest": summary.manifest,
         "generation": summary.head.generation,
         "events": summary.events,
+        "last_event_at": summary.last_time,
         "releases": summary.releases,
         "denials": summary.denials,
         "counts": summary.counts,
         "restores": [{"record": restore.record, "generation": restore.generation} for restore in summary.restores],
+        "rerun": outcome and {name: count for name, count in asdict(outcome).items() if name != "differences"},
         "head": summary.note,
     }
+    return {name: value for name, value in described.items() if value is not None}
 
 
-def _show(summary: verifier.Summary, *, compared: bool) -> None:
-    counted = common.counted
-    common.say(("Verified", "bold green"), f" {counted(summary.events, 'event')} of tenant {summary.tenant}.")
+def _show(summary: verifier.Summary, outcome: "Outcome | None", *, compared: bool) -> None:
+    counted, manifest = common.counted, summary.manifest
+    what = counted(summary.events, "event") if manifest is None else f"checkpoint {manifest.checkpoint}"
+    whose = f"{'' if summary.task is None else f'task {summary.task} in '}tenant {summary.tenant}"
+    common.say(("Verified", "bold green"), f" {what} of {whose}.")
     common.say(f"  Deployment {summary.head.deployment}, generation {summary.head.generation}.")
-    common.say(
-        f"  {counted(summary.counts.get('save', 0), 'sealed checkpoint')}, {counted(summary.denials, 'denial')}, "
-        f"{counted(summary.releases, 'release')}. Each release followed an allow."
-    )
+    if manifest is not None:
+        common.say(f"  It is number {manifest.seq}, its seal holds, and the log has its save at {summary.last_time}.")
+    else:
+        common.say(
+            f"  {counted(summary.counts.get('save', 0), 'sealed checkpoint')}, {counted(summary.denials, 'denial')}, "
+            f"{counted(summary.releases, 'release')}. Each release followed an allow."
+        )
+        if summary.last_time is not None:
+            common.say(f"  No event is left out, up to the last at {summary.last_time}.")
     for restore in summary.restores:
         lost = "an unknown number of events"
         if restore.abandoned is not None:
@@ -95,5 +224,9 @@ def _show(summary: verifier.Summary, *, compared: bool) -> None:
         common.say((f"  Record {restore.record} acknowledges a restore that abandoned {lost}.", "yellow"))
     if compared:
         common.say("  The log extends the earlier head.")
-    else:
+    if outcome is not None:
+        remark = _remark(outcome)
+        colour = {"good": "green", "warn": "yellow", "bad": "red"}[remark.tone]
+        common.say((f"{remark.headline}.", f"bold {colour}"), f" {remark.explanation}")
+    if not compared and summary.scope == "tenant":
         common.hint("Keep this file, and give it as --since next time: that is what exposes a rewritten log.")
