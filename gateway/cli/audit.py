@@ -80,7 +80,8 @@ def export(
                 show(f"{count:,} events" if task else f"{count:,} of {head.size:,} events")
     if as_json:
         scope = {name: value for name, value in {"task": task, "checkpoint": checkpoint}.items() if value}
-        return common.print_json({"file": out, "tenant": head.tenant, **scope, "events": count, "log": head.origin})
+        common.print_json({"file": out, "tenant": head.tenant, **scope, "events": count, "log": head.origin})
+        return
     source = connection.local if connection.beside_keys else connection.remote or connection.local
     what = f"{common.counted(count, 'event')} of {f'task {task} in ' if task else ''}tenant {head.tenant}"
     common.say(("Exported", "bold green"), f" {what} from {source} to {out}.", err=piped)

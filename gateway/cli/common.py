@@ -111,6 +111,11 @@ class Connection:
     ca: Path | None = None
     config: Path | None = None
 
+    def __post_init__(self) -> None:
+        # An unset shell variable after --url must not quietly mean the local folder.
+        if self.url is not None and not self.url.strip().lower().startswith(("http://", "https://")):
+            raise InvalidValue("--url must look like https://gateway.example.com or http://127.0.0.1:8000")
+
     @property
     def remote(self) -> str | None:
         """The server's URL, or None for the gateway of a local folder."""

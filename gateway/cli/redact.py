@@ -1,9 +1,10 @@
 """`gateway redact`."""
 
 import codecs
+import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,17 +25,9 @@ def redact(
     It follows the rules in gateway.toml, if there is one.
     """
     from gateway.redaction import Redactor
-    from gateway.settings import Settings
 
-    rules = (common.settings(config) if common.has_settings(config) else Settings()).redaction
-    data, source = common.read_bytes(file, files.LARGEST_FILE), files.name_of(file)
-    text = _decoded(data, source)
-    as_text = as_text or not (file.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[", '"')))
-    try:
-        value = text if as_text else files.parse_json(data, source, "state")
-    except InvalidValue as error:
-        error.add_note("To read it as plain text, give --text.")
-        raise
+    rules = common.settings(config if common.has_settings(config) else Path(os.devnull)).redaction
+    value, as_text = _read(file, as_text)
     state, findings = Redactor(rules.model_copy(update={"on_secret": "redact"})).redact(value, ["state"])
 
     if as_json:
@@ -51,6 +44,21 @@ def redact(
         common.hint('A save of this file would be refused, since redaction.on_secret is "refuse".')
     if findings and check:
         raise typer.Exit(common.REFUSED)
+
+
+def _read(file: Path, as_text: bool) -> tuple[Any, bool]:
+    """The value, and whether it is plain text. Broken JSON is an error, since as text it would be redacted otherwise."""
+    data, source, suffix = common.read_bytes(file, files.LARGEST_FILE), files.name_of(file), file.suffix.lower()
+    text = _decoded(data, source)
+    if not as_text and (suffix == ".json" or text.lstrip().startswith(("{", "[", '"'))):
+        try:
+            return files.parse_json(data, source, "state"), False
+        except InvalidValue as error:
+            if suffix in ("", ".json"):
+                error.add_note("To read it as plain text, give --text.")
+                raise
+            common.hint(f"{source} is not one JSON value, so it is read as plain text.")
+    return text, True
 
 
 def _decoded(data: bytes, source: str) -> str:

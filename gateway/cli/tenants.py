@@ -19,8 +19,9 @@ def stored(service: "Service") -> set[str]:
 
 def known(service: "Service") -> list[str]:
     """The witness also remembers those that began after the backup that was restored."""
-    heads = (name for name in service.context.storage.witness.names() if name.endswith(".head.json"))
-    return sorted(stored(service) | {name.rpartition("-")[0] for name in heads})
+    from gateway.service.scrub import tenant_names
+
+    return tenant_names(service.context)
 
 
 def require_known(service: "Service", tenant: str) -> None:
