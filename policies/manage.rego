@@ -24,6 +24,7 @@ who_may := {
 	"terminate": {"operator"},
 	"complete": {"owner", "operator"},
 	"set_scopes": {"operator"},
+	"set_retention": {"operator"},
 	"prune": {"owner", "operator"},
 	"delete": {"owner", "operator"},
 	"erase": {"operator"},

@@ -32,6 +32,7 @@ _expected := {
 	"terminate": {"operator"},
 	"complete": {"owner", "operator"},
 	"set_scopes": {"operator"},
+	"set_retention": {"operator"},
 	"prune": {"owner", "operator"},
 	"delete": {"owner", "operator"},
 	"erase": {"operator"},

@@ -27,6 +27,10 @@ COMMANDS: dict[str, Command] = {
     "verify": Command("verify:verify", EVIDENCE, "Verify evidence offline, with public keys only."),
     "scrub": Command("scrub:scrub", EVIDENCE, "Check the live store against its seals and its log."),
     "revocation": Command("revocation:app", OPERATE, "Stop an agent or a person, and lift that."),
+    "keys": Command("keys:app", OPERATE, "Rotate, rewrap, list and retire keys."),
+    "retention": Command("retention:app", OPERATE, "Apply the retention rules; archive tasks or hold them."),
+    "storage": Command("storage:app", OPERATE, "Move the database from SQLite to PostgreSQL."),
+    "doctor": Command("doctor:doctor", OPERATE, "Check the keys, OPA, the stores and the clock."),
     "restore": Command("restore:app", OPERATE, "Accept a database that was restored from a backup."),
     "serve": Command("serve:serve", START, "Serve the HTTP API."),
 }

@@ -35,7 +35,7 @@ TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 RedactionListener = Callable[[str, list[Redaction]], object]
 
 _UNREPEATABLE = {
-    *("continue", "rewind", "handoff", "set_scopes", "publish"),
+    *("continue", "rewind", "handoff", "set_scopes", "set_retention", "publish"),
     *("prune", "delete", "erase", "reinstate", "acknowledge_restore"),
 }
 """A repeat could undo what someone else did in between."""

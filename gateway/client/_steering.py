@@ -96,6 +96,15 @@ class Steering:
         return self._session.call("set_scopes", {"task": task_id}, scopes=scopes, note=note)
 
     @operation
+    def set_retention(
+        self, task_id: str, *, legal_hold: bool | None = None, archived: bool | None = None, note: str | None = None
+    ) -> Flow[TaskSummary]:
+        """Retention rules pass over an archived task. A hold also stops every prune, delete and erase."""
+        return self._session.call(
+            "set_retention", {"task": task_id}, legal_hold=legal_hold, archived=archived, note=note
+        )
+
+    @operation
     def prune(self, task_id: str, checkpoint_ids: Collection[str]) -> Flow[Pruned]:
         """Delete these checkpoints."""
         return self._session.call("prune", {"task": task_id}, checkpoint_ids=checkpoint_ids)

@@ -51,7 +51,7 @@ class OidcIssuer:
         self._settings = settings
         self._client = JsonClient(settings.jwks_url or settings.issuer, settings.ca_file, settings.timeout)
         self._keys = KeyCache(
-            self._fetch, clock, max_age=settings.keys_max_age, grace=settings.keys_grace, cooldown=_REFETCH_COOLDOWN
+            self.fetch_keys, clock, max_age=settings.keys_max_age, grace=settings.keys_grace, cooldown=_REFETCH_COOLDOWN
         )
 
     def verify(self, token: jws.Unverified) -> tuple[jws.Claims, IssuerKey]:
@@ -74,7 +74,7 @@ class OidcIssuer:
     def close(self) -> None:
         self._client.close()
 
-    def _fetch(self) -> list[IssuerKey]:
+    def fetch_keys(self) -> list[IssuerKey]:
         jwks = self._client.request(self._settings.jwks_url or self._discover()).get("keys")
         if not isinstance(jwks, list):
             raise Unavailable(f"{self._settings.issuer} did not publish a JWK Set")

@@ -225,6 +225,17 @@ class SetScopes(Noted):
     scopes: Scopes
 
 
+class SetRetention(Noted):
+    legal_hold: bool | None = Field(None, description="Nothing of a held task can be pruned, deleted or erased.")
+    archived: bool | None = Field(None, description="Retention rules pass over an archived task.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.legal_hold is None and self.archived is None:
+            raise ValueError("needs legal_hold or archived")
+        return self
+
+
 class Prune(Request):
     checkpoint_ids: list[Id] = Field(max_length=10_000)
 

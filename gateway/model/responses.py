@@ -157,6 +157,8 @@ class TaskSummary(Response):
     created_at: datetime
     updated_at: datetime
     last_review: Review | None
+    legal_hold: bool = False
+    archived: bool = False
 
 
 class TaskView(TaskSummary):

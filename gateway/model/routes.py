@@ -59,6 +59,9 @@ ROUTES: dict[str, Route] = {
     "fork": _steering("fork", ask.Fork, "Start a new task of the same family from a checkpoint"),
     "handoff": _steering("handoff", ask.Handoff, "Give the task to another agent or a person"),
     "set_scopes": Route("PUT", f"{_TASK}/scopes", ask.SetScopes, answer.TaskSummary, 200, "Change the task's scopes"),
+    "set_retention": Route(
+        "PUT", f"{_TASK}/retention", ask.SetRetention, answer.TaskSummary, 200, "Archive a task, or put it on hold"
+    ),
     "prune": Route("POST", f"{_TASK}/prune", ask.Prune, answer.Pruned, 200, "Delete some checkpoints"),
     "delete": Route("DELETE", _TASK, None, None, 204, "Delete a task's checkpoints and free its id"),
     "erase": Route("POST", f"{_TASK}/erase", None, None, 204, "Destroy the key of the task's whole family"),

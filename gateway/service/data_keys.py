@@ -6,6 +6,8 @@ from collections import OrderedDict
 
 from gateway.sealing.cipher import Cipher, damaged, new_data_key
 from gateway.sealing.keyring import Keyring
+from gateway.storage import families
+from gateway.storage.database import Transaction
 
 _KEPT = 4096
 _KEPT_SECONDS = 300
@@ -36,6 +38,20 @@ class DataKeys:
             return kept[0]
         key = self._keyring.unwrap(wrapped, key_context(tenant, family))
         return self._keep((tenant, family, wrapped), Cipher(key, tenant, family))
+
+    def rewrapped(self, wrapped: object, tenant: str, family: str = "") -> bytes | None:
+        """The same key under the active key-encryption key, or None if it is under that already."""
+        if not isinstance(wrapped, bytes):
+            raise damaged("key")
+        if self._keyring.is_current(wrapped):
+            return None
+        context = key_context(tenant, family)
+        return self._keyring.wrap(self._keyring.unwrap(wrapped, context), context)
+
+    def keep_current(self, tx: Transaction, wrapped: bytes, tenant: str, family: str = "") -> None:
+        """Call it after inserting a key. One made just before a rotation would be missed by the rewrap, and lost."""
+        if fresh := self.rewrapped(wrapped, tenant, family):
+            families.replace_key(tx, families.WrappedKey(tenant, family, wrapped), fresh)
 
     def forget_expired(self) -> None:
         now = time.monotonic()

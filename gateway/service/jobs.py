@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gateway.model.errors import GatewayError
-from gateway.service import announcing, scrub
+from gateway.service import announcing, retention, scrub
 from gateway.service.context import Context
 from gateway.settings import Settings
 
@@ -37,6 +37,11 @@ class Job:
 
 
 JOBS: list[Job] = [
+    Job(
+        "retention",
+        lambda given: given.retention.interval_seconds if given.retention.background else None,
+        retention.in_background,
+    ),
     Job("webhook", announcing.interval, announcing.announce),
     Job("scrub", lambda given: given.scrub.interval_seconds if given.scrub.background else None, scrub.in_background),
 ]

@@ -102,6 +102,11 @@ class TaskRecord(Record):
     request: str | None = None
     """A keyed hash of the `Idempotency-Key` that made this fork."""
     tags: list[str] = []
+    former_tags: list[str] = []
+    """Those that a retention rule names, from checkpoints that are gone."""
+    legal_hold: str | None = None
+    archived: str | None = None
+    """Each is the id under which the witness knows of it."""
     agent_type: str | None = None
     created_at: float
     updated_at: float

@@ -14,11 +14,12 @@ from gateway.service import checkpoints, gate, ledger, pending
 from gateway.service.checkpoints import Checkpoint
 from gateway.service.context import Context, Visit
 from gateway.service.decisions import require
+from gateway.service.holds import require_no_hold
 from gateway.service.lifecycle import close
 from gateway.service.scene import Scene
 from gateway.service.task import Family, OpenTask
 from gateway.storage import checkpoints as checkpoint_rows
-from gateway.storage import tasks
+from gateway.storage import families, tasks
 
 log = logging.getLogger("gateway.service")
 
@@ -27,6 +28,7 @@ def prune(scene: Scene, ask: Prune) -> dict[str, Any]:
     task = scene.task()
     rows = [checkpoint_rows.find(scene.tx, task.uid, wanted) for wanted in dict.fromkeys(ask.checkpoint_ids)]
     allowed = require(scene, "prune", task, {"request": {"checkpoint_ids": [row.id for row in rows if row]}})
+    require_no_hold(task)
     if None in rows:
         raise checkpoints.not_found()
     doomed = [checkpoints.opened(scene, task, row) for row in rows if row and not row.pruned]
@@ -51,19 +53,27 @@ def drop(scene: Scene, task: OpenTask, doomed: list[Checkpoint], **event: Any) -
     for checkpoint in doomed:
         if task.index.get("label", checkpoint.namespace, checkpoint.label) in (None, checkpoint.id):
             task.index.put("attached", checkpoint.namespace, checkpoint.label, value=None)
+    ruled = {rule.tag for rule in scene.context.settings.retention.rules}
+    carried = {tag for checkpoint in doomed for tag in checkpoint.about.get("tags", ()) if tag in ruled}
+    task.record.former_tags = sorted({*task.record.former_tags, *carried})
     scene.writes.append(lambda tx: checkpoint_rows.mark_pruned(tx, task.uid, ids))
     scene.record("prune", task, checkpoints=ids, **event)
     _sweep_afterwards(scene, task.family)
 
 
 def delete(scene: Scene, _: None) -> None:
-    """The record stays, with the family's ledger, for an owner who starts the same task again."""
     task = scene.task()
     allowed = require(scene, "delete", task)
+    require_no_hold(task)
+    remove(scene, task, decision=allowed.id)
+
+
+def remove(scene: Scene, task: OpenTask, **event: Any) -> None:
+    """The record stays, with the family's ledger, for an owner who starts the same task again."""
     ended = close(task)
     task.record.status, task.record.instruction, task.record.tags = "deleted", None, []
     scene.writes.append(lambda tx: checkpoint_rows.mark_all_pruned(tx, task.uid))
-    scene.record("delete", task, decision=allowed.id, approvals=ended)
+    scene.record("delete", task, approvals=ended, **event)
     scene.witnessed = True
     _sweep_afterwards(scene, task.family)
 
@@ -78,6 +88,7 @@ def erase(scene: Scene, _: None) -> None:
     decisions = [require(scene, "erase", task).id for task in one_of_each_family]
     for task, decision in zip(one_of_each_family, decisions, strict=True):
         for member in members(scene, task.family.id):
+            require_no_hold(member)
             scene.record("erase", member, decision=decision if member is task else None)
         erase_family(scene, task.family.id)
 
@@ -86,12 +97,24 @@ def erase_family(scene: Scene, family: str) -> None:
     tenant, context = scene.tenant.name, scene.context
 
     def free_chunks() -> None:
-        with context.storage.database.write() as tx:
-            context.storage.chunks.delete(tx, family, context.storage.chunks.names(tx, family))
+        try:
+            finish_erasure(context, family)
+        except GatewayError as error:  # the key is destroyed all the same
+            log.warning("what is left of the erased %s waits for `gateway retention run`: %s", family, error.code)
 
     scene.writes.append(lambda tx: tasks.erase_family(tx, tenant, family))
     scene.witnessed = True
     scene.afterwards += [partial(context.witness.withdraw, tenant, {family: {"erased": True}}), free_chunks]
+
+
+def finish_erasure(context: Context, family: str) -> None:
+    """Delete the chunks, which nothing can read any more, and the database's stray copies of the key."""
+    database, store = context.storage.database, context.storage.chunks
+    families.purge_erased_keys(database)
+    with database.write() if store.in_database else database.read() as tx:
+        store.delete(tx, family, store.names(tx, family))
+    with database.write() as tx:
+        tasks.update_family(tx, family, untidy=False)
 
 
 def members(scene: Scene, family: str) -> list[OpenTask]:

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.model.encoding import b64
 from gateway.model.errors import Conflict, RollbackDetected
 from gateway.model.requests import Noted
-from gateway.service import decisions, facts, log, revocations
+from gateway.service import decisions, facts, holds, log, revocations
 from gateway.service.cleaning import clean_note, note_detail
 from gateway.service.context import GATEWAY
 from gateway.service.removal import erase_family
@@ -38,6 +38,7 @@ def acknowledge_restore(scene: Scene, _: Noted) -> dict[str, Any]:
     lost = [entry for entry in witnessed if _is_news(entry, tenant.revocation(entry["id"]))]
     for entry in lost:
         revocations.apply(scene, entry, None, actor=GATEWAY)
+    holds.reapply(scene, withdrawn)
     erased = [family for family, entry in withdrawn.items() if entry.get("erased")]
     revived = [
         family for family in erased if any(row.wrapped_key for row in tasks.in_family(scene.tx, tenant.name, family))

@@ -211,6 +211,8 @@ class Scene:
         events.insert(tx, self.events)
         for family in self.families.values():
             family.store(tx, self.tenant.name)
+            if family.new_key is not None:
+                self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
         for family_id, sealed in self._sealed_chunks.items():
             self.context.storage.chunks.put(tx, family_id, sealed)
         for task in self.tasks.values():

@@ -23,6 +23,7 @@ from gateway.service import (
     fork,
     gate,
     grants,
+    holds,
     lifecycle,
     reading,
     removal,
@@ -74,6 +75,7 @@ USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
     "handoff": lifecycle.handoff,
     "set_scopes": lifecycle.set_scopes,
     "fork": fork.fork,
+    "set_retention": holds.set_retention,
     "prune": removal.prune,
     "delete": removal.delete,
     "erase": removal.erase,
@@ -87,6 +89,11 @@ USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
 """By the names in `ROUTES`."""
 
 _GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
+
+
+def require_a_refusal(policy: PolicyEngine) -> None:
+    if policy.decide({"version": INPUT_VERSION, "operation": "ready"}).allow:
+        raise PolicyUnavailable("the policy allows a request that has no caller; correct it")
 
 
 class Service:
@@ -150,8 +157,7 @@ class Service:
             self.context.storage.chunks.fetch(tx, "probe", ["probe"])
             tx.exec_driver_sql("SELECT 1")
         self.context.storage.witness.read("probe.json")
-        if self.context.policy.decide({"version": INPUT_VERSION, "operation": "ready"}).allow:
-            raise PolicyUnavailable("the policy allows a request that has no caller; correct it")
+        require_a_refusal(self.context.policy)
 
     def _answer(self, visit: Visit) -> Any:
         route = visit.call.route

@@ -40,7 +40,7 @@ class Family:
         self.chunks = Chunks(cipher, lambda names: store.fetch(tx, family_id, names))
         self.changed = False
         self._tx = tx
-        self._new_key = new_key
+        self.new_key = new_key
 
     @cached_property
     def ledger(self) -> SealedMap:
@@ -57,16 +57,16 @@ class Family:
         return self.cipher.mark(purpose, "\0".join(map(str, parts)).encode())[:12].hex()
 
     def store(self, tx: Transaction, tenant: str) -> None:
-        if not self.changed and self._new_key is None:
+        if not self.changed and self.new_key is None:
             return
         self.record.version += 1
         content.put_nodes(tx, self.id, self.ledger.seal_changes())
         self.record.ledger = self.ledger.pointer
         sealed = self.record.sealed(self.cipher, "family record", "")
-        if self._new_key is None:
-            tasks.update_family(tx, self.id, record=sealed)
+        if self.new_key is None:
+            tasks.update_family(tx, self.id, record=sealed, untidy=self.record.unswept)
         else:
-            tasks.insert_family(tx, family=self.id, tenant=tenant, wrapped_key=self._new_key, record=sealed)
+            tasks.insert_family(tx, family=self.id, tenant=tenant, wrapped_key=self.new_key, record=sealed)
 
 
 class OpenTask:

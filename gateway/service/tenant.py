@@ -134,3 +134,4 @@ def create_tenant(context: Context, name: str) -> None:
     wrapped, cipher = context.data_keys.new(name)
     with context.storage.database.write() as tx:
         tenants.insert(tx, name, wrapped, TenantRecord().sealed(cipher, "tenant record", ""))
+        context.data_keys.keep_current(tx, wrapped, name)

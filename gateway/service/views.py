@@ -68,6 +68,8 @@ def summary(task: OpenTask) -> dict[str, Any]:
         "owner": record.owner.model_dump(),
         "scopes": record.scopes,
         "tags": record.tags,
+        "legal_hold": record.legal_hold is not None,
+        "archived": record.archived is not None,
         "agent_type": record.agent_type,
         "checkpoint_id": record.head,
         "seq": record.seq,

@@ -41,6 +41,11 @@ def count_waiting(tx: Transaction) -> int:
     return tx.scalar(sa.select(sa.func.count()).select_from(events).where(_IS_WAITING)) or 0
 
 
+def newest(tx: Transaction) -> Any:
+    """The leaf that was written last, in any tenant."""
+    return tx.scalar(sa.select(events.c.leaf).order_by(events.c.id.desc()).limit(1))
+
+
 def place(tx: Transaction, positions: Mapping[int, int]) -> None:
     _PLACE.run_many(tx, [{"which": row_id, "position": position} for row_id, position in positions.items()])
 

@@ -32,6 +32,7 @@ families = Table(
     Column("tenant", Text, nullable=False),
     Column("wrapped_key", LargeBinary),  # null once erased
     Column("record", LargeBinary),
+    Column("untidy", Boolean),  # whether unused chunks, or what an erasure leaves, await deletion
 )
 
 tasks = Table(

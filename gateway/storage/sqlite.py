@@ -78,6 +78,20 @@ class SqliteDatabase(Database):
             raise self._failure(error) from None
         return False
 
+    def empty_log(self) -> None:
+        """Move the write-ahead log into the file and cut it to nothing, so that it holds no page's earlier content."""
+        try:
+            with closing(self._connect()) as connection:
+                connection.execute("PRAGMA busy_timeout=1000")  # writers wait while it waits for a reader
+                for _ in range(5):
+                    with self._only_writer():
+                        if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                            return
+                    time.sleep(0.1)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+        raise unavailable("a long read, such as a backup, keeps the database's log from being emptied; try again")
+
     def _admit(self, writing: bool) -> AbstractContextManager[object]:
         if writing:
             return self._only_writer()
@@ -142,7 +156,7 @@ class SqliteDatabase(Database):
         try:
             self._enter_wal_mode(connection)
             # secure_delete: an erased key must not linger in a free page.
-            for pragma in ("synchronous=FULL", "fullfsync=ON", "secure_delete=FAST"):
+            for pragma in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
                 connection.execute(f"PRAGMA {pragma}")
         except sqlite3.Error:
             connection.close()

@@ -97,7 +97,7 @@ def update_family(tx: Transaction, family: str, **columns: Any) -> None:
 def erase_family(tx: Transaction, tenant: str, family: str) -> bool:
     """Destroy the key and the records that it sealed. Seals and events stay, so the log still verifies."""
     is_keyed = sa.and_(families.c.family == family, families.c.tenant == tenant, families.c.wrapped_key.is_not(None))
-    if not tx.execute(families.update().where(is_keyed).values(wrapped_key=None, record=None)).rowcount:
+    if not tx.execute(families.update().where(is_keyed).values(wrapped_key=None, record=None, untidy=True)).rowcount:
         return False
     uids = sa.select(tasks.c.uid).where(tasks.c.family == family)
     tx.execute(index_nodes.delete().where(sa.or_(index_nodes.c.owner == family, index_nodes.c.owner.in_(uids))))

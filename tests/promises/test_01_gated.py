@@ -156,6 +156,7 @@ def test_another_tenant_finds_nothing_on_any_route(gateway):
         "fork": {"task_id": "copy"},
         "handoff": {"to": "me"},
         "set_scopes": {"scopes": []},
+        "set_retention": {"archived": True},
         "prune": {"checkpoint_ids": []},
     }
     foreign = gateway.in_tenant(gateway.tenant + "-other")

@@ -25,6 +25,7 @@ def upgrade() -> None:
         required("tenant", sa.Text),
         sa.Column("wrapped_key", sa.LargeBinary),
         sa.Column("record", sa.LargeBinary),
+        sa.Column("untidy", sa.Boolean),
     )
     op.create_table(
         "tasks",
