@@ -22,6 +22,7 @@ Path = tuple[str | int, ...]
 Lines = dict[str, set[int]]
 
 _ALONE = "deny_run_alone"
+_EITHER = {"input.action", "input.actions"}  # an input has one of them, so the other is not news
 _PER_CHECKPOINT = ("checkpoint", "claimed")
 
 
@@ -104,6 +105,8 @@ class _Tracer:
                 facts[_name(fact, other)] = _look_up(known, fact)
             except LookupError:
                 missing.append(_name(fact, other))
+        if facts.keys() & _EITHER:
+            missing = [name for name in missing if name not in _EITHER]
         return Refusal(rule.file, rule.line, reasons, facts, missing)
 
     def _first_other(self, query: str, document: dict[str, Any]) -> int | None:
@@ -182,9 +185,7 @@ def _references(node: Any) -> Iterator[tuple[Path, int]]:
 
 def _look_up(value: Any, path: Path) -> Any:
     for step in path:
-        if not isinstance(value, dict) and not (isinstance(value, list) and isinstance(step, int)):
-            raise LookupError
-        value = value[step]
+        value = (dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {})[step]
     return value
 
 
