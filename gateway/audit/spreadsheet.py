@@ -50,7 +50,7 @@ class Spreadsheet:
 
 
 def _person(identity: Identity | None) -> list[str | None]:
-    return [identity and getattr(identity, name) for name in _PEOPLE]
+    return [getattr(identity, name, None) for name in _PEOPLE]
 
 
 def _cell(value: str | int | list[str] | None) -> str:

@@ -126,6 +126,7 @@ def verify(
         reader.finish()
     if scope != "checkpoint":
         log.finish()
+    log.require_trusted_seals()
     found = dict(log.counts), log.denials, tuple(log.restores)
     return Summary(head, header["head"], *found, task=task, manifest=log.manifest, last_time=last_time)
 
@@ -199,6 +200,8 @@ class _Log:
         line = reader.take(what, {"record": int, "event": dict, "proof": list}, _BESIDE_AN_EVENT)
         event = _event(line, line["record"], _proven_hash(line, self.head))
         manifest = _check_seal(line, event, self.head.tenant, self._keys)
+        if event.type == "save":
+            self._note_distrust(line["seal"]["signatures"][0]["keyid"], line["record"])
         if keep_manifest:
             self.manifest = manifest
         return line["record"], event, read_inputs(reader, line, event)
@@ -221,6 +224,8 @@ class _Log:
         since = self._since
         if since is not None and (self._prefix.root != since.root or since.generation > self.head.generation):  # 6
             raise self._diverged(since)
+
+    def require_trusted_seals(self) -> None:
         if self._distrusted_seals:  # 7, last, since the log keeps these seals for good and the rest is worth checking
             raise VerificationFailed(
                 f"this save is the first of {self._distrusted_seals} that a key sealed after the position from which "

@@ -103,15 +103,17 @@ def _check_tenant(run: Run) -> Tenant | None:
                 log.require_witnessed(scene.tx, scene.tenant, seen or context.witness.head(name))
             except RollbackDetected as error:
                 run.found("rollback", str(error))
-            list(scene.tenant.every_revocation())
-            scene.tenant.check_index()
+            try:
+                list(scene.tenant.every_revocation())
+                scene.tenant.check_index()
+            except IntegrityError:
+                run.found("tenant_damaged", "the tenant's revocations or index are damaged; restore them from a backup")
             return scene.tenant
     except NewTenant:
         if seen is not None and seen.frontier.size:
             run.found("rollback", "the witness has this tenant, and the database does not; restore it from a backup")
     except IntegrityError:
-        message = "the tenant's key, record, revocations or index are missing or changed; restore them from a backup"
-        run.found("tenant_damaged", message)
+        run.found("tenant_damaged", "the tenant's key or record is damaged, so no more was checked; restore it")
     return None
 
 

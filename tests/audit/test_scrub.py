@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway import Denied
+from gateway.audit.verifier import verify
 from gateway.model.errors import Fenced
 from gateway.service import jobs, tally
 from gateway.service.scrub import in_background, scrub, tenant_names
 from gateway.testing import TemporaryGateway
-from tests.audit.live import PAY, context_of, paid_claim, sql
+from tests.audit.live import PAY, auditor, context_of, keys_of, paid_claim, sql
 from tests.programs import program
+from tests.servers import Postgres
 
 BIG = {"pages": [f"{number} {'text ' * 3000}" for number in range(8)]}
 FAMILY = "(SELECT family FROM tasks WHERE tenant = :tenant AND name = 'claim')"
@@ -36,9 +38,12 @@ def store(shared_gateway):
 
 @pytest.fixture(scope="module")
 def outside():
+    """Writers run side by side, and the chunks have no snapshots."""
     program("opa")
-    with TemporaryGateway(settings='[storage]\nchunks = "data/chunks"\n[scrub]\ninterval_seconds = 1') as running:
-        yield running
+    with Postgres() as postgres:
+        storage = f'[storage]\ndatabase = "{postgres.new_database()}"\nchunks = "data/chunks"\n'
+        with TemporaryGateway(settings=f"{storage}[scrub]\ninterval_seconds = 1") as running:
+            yield running
 
 
 def scrubbed(gateway, *between):
@@ -113,10 +118,8 @@ def test_sealed_every_changed_or_missing_chunk_is_found(gateway):
         assert found(report) in ({("checkpoint_damaged", "claim")}, {("content_damaged", "claim")})
         assert report.paused == []
         sql(gateway, change, name=name, data=data)
-    sql(
-        gateway,
-        f"DELETE FROM chunks WHERE family = {FAMILY} AND length(data) = (SELECT max(length(data)) FROM chunks WHERE family = {FAMILY})",
-    )
+    assert scrubbed(gateway).sound
+    sql(gateway, f"DELETE FROM chunks WHERE family = {FAMILY} AND name = :name", name=name)
     assert not scrubbed(gateway).sound
 
 
@@ -166,6 +169,15 @@ def test_a_task_whose_older_record_was_put_back_is_paused_once_and_loses_its_app
     assert scrubbed(gateway).sound
     with pytest.raises(Denied, match="approval_required"):
         gateway.client().resume("claim")
+
+
+def test_damage_to_the_tenants_index_does_not_shield_a_put_back(store):
+    task = paid_claim(store)
+    put_back = backup(store, "tasks")
+    task.save({})
+    put_back()
+    sql(store, "DELETE FROM index_nodes WHERE owner = :tenant || '/index'")
+    assert scrubbed(store).paused == ["claim"]
 
 
 @pytest.mark.parametrize("hide", ["DELETE FROM events", "UPDATE events SET task_uid = NULL"])
@@ -263,17 +275,18 @@ def test_a_sweep_or_an_erasure_under_a_snapshot_is_no_false_alarm(outside, monke
         assert found(scrubbed(gateway)) == {("checkpoint_damaged", "pruned")}
 
 
-def test_scrubs_beside_saves_effects_prunes_and_erasures_find_nothing(outside):
+def test_scrubs_and_exports_beside_saves_effects_prunes_and_erasures_find_nothing(outside):
     with outside.in_tenant("busy") as gateway:
         agent, operator = gateway.client(), gateway.operator()
-        agent.start("first", {})
+        first_task, reader = agent.start("first", {}), auditor(gateway)
 
         def work():
-            for number in range(6):
+            for number in range(4):
                 task = agent.start(f"t{number}", BIG)
                 first = task.checkpoint_id
                 task.effect("look", {"name": "claims.assess", "arguments": {}}, run=lambda _: BIG["pages"][0])
                 task.save({"step": 2})
+                first_task.save({"step": number})
                 agent.fork(f"t{number}", f"f{number}")
                 agent.prune(f"t{number}", [first])
                 (agent.delete, operator.erase)[number % 2](f"t{number}")
@@ -282,16 +295,18 @@ def test_scrubs_beside_saves_effects_prunes_and_erasures_find_nothing(outside):
             working, findings = pool.submit(work), []
             while not working.done():
                 findings += scrubbed(gateway).findings
+                verify(reader.export("first"), keys_of(gateway))
             working.result()
         assert findings + scrubbed(gateway).findings == []
+        gateway.verify()
 
 
 def test_the_background_job_pauses_and_logs_and_stops_when_told(outside, caplog):
     with outside.in_tenant("background") as gateway:
         task = gateway.client().start("claim", {})
-        put_back = backup(gateway, "tasks")
+        ((older,),) = sql(gateway, f"SELECT record FROM tasks WHERE uid = {UID}")
         task.save({"step": 2})
-        put_back()
+        sql(gateway, f"UPDATE tasks SET record = :older WHERE uid = {UID}", older=older)
         finished = threading.Event()
         finished.set()
         in_background(context_of(gateway), finished)

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,8 @@ from gateway.audit.selection import Blocks, TaskSelection, excerpt_lines
 from gateway.audit.verifier import verify
 from gateway.model.encoding import b64
 from gateway.model.events import Coverage
-from tests.audit.simulator import GATEWAY, KEYS, Log, failure, story
+from gateway.model.keys import PublicKeys
+from tests.audit.simulator import GATEWAY, KEYS, LOG_KEY, SEAL_KEY, Log, failure, story
 
 
 def task_lines(log, task="claim-t1"):
@@ -59,6 +61,17 @@ def test_restores_are_part_of_a_tasks_evidence_and_end_its_approvals():
     assert failure([line for line in lines if b'"generation":2' not in line]).code == "incomplete"
     log.start(approvals=["a1"])
     assert failure(task_lines(log)).code == "approval"
+
+
+def test_a_seal_made_after_its_key_was_compromised_fails_in_a_tasks_or_checkpoints_evidence():
+    lines = task_lines(story())
+    keys = PublicKeys([LOG_KEY.public, replace(SEAL_KEY.public, compromised_from={"default": 2})])
+    assert failure(lines, keys).code == "compromised"
+    early, late = (
+        [lines[0].replace(b'"scope":"task"', b'"scope":"checkpoint","checkpoint":"%b"' % name), line]
+        for name, line in zip((b"c1", b"c2"), (line for line in lines if b'"type":"save"' in line), strict=True)
+    )
+    assert (verify(early, keys).manifest.checkpoint, failure(late, keys).code) == ("c1", "compromised")
 
 
 def test_not_repeated_a_task_alone_shows_that_a_done_effect_started_again():
