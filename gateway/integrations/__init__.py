@@ -1,0 +1,1 @@
+"""Frameworks, each behind an extra and built on the public SDK alone."""

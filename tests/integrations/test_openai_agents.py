@@ -1,0 +1,272 @@
+import asyncio
+import json
+import secrets
+
+import pytest
+from agents import Agent, RunContextWrapper, Runner, RunState, function_tool, set_tracing_disabled
+from agents.testing import ScriptedModel, assistant_message, function_call
+from pydantic import BaseModel
+
+from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown
+from gateway.integrations.openai_agents import current_effect, guarded_tool, run_agent
+
+set_tracing_disabled(True)
+
+DONE = [assistant_message("Done.")]
+
+
+def pay(amount, call_id="call_1", payee="garage-17"):
+    return function_call("send_payment", {"payee": payee, "amount": amount}, call_id=call_id)
+
+
+class Desk:
+    """An agent with a scripted model, made anew for each attempt as a new process would."""
+
+    def __init__(self, gateway, *script, tools=(), **guard):
+        self.gateway, self.model, self.paid, self.trouble = gateway, ScriptedModel(script), [], None
+
+        @guarded_tool(action="payments.send", **guard)
+        def send_payment(payee: str, amount: int) -> dict:
+            assert gateway.client().introspect(current_effect().grant).scopes == ["payments:write"]
+            if isinstance(self.trouble, EffectFailed):
+                raise self.trouble
+            self.paid.append(amount)
+            if self.trouble:
+                raise self.trouble
+            return {"receipt": len(self.paid)}
+
+        self.tools = [send_payment, *tools]
+
+    def agent(self):
+        return Agent("Claims", model=self.model, tools=self.tools)
+
+    def run(self, input="Settle it.", subject="agent", **options):
+        async def attempt():
+            async with self.gateway.async_client(subject) as client:
+                return await run_agent(client, "t", self.agent(), input, **options)
+
+        return asyncio.run(attempt())
+
+    def pauses(self, **options):
+        with pytest.raises(Denied, match="approval_required"):
+            self.run(**options)
+
+    def pending(self):
+        return {
+            item.action["arguments"]["amount"]: item.digest for item in self.gateway.client().view("t").pending_actions
+        }
+
+    def told(self):
+        return [item["output"] for item in self.model.last_call.input if item.get("type") == "function_call_output"]
+
+    def edit_saved_state(self, edit):
+        """As the owner can: drop the declared action, so that nothing holds the resume up, and change the state."""
+        client = self.gateway.client()
+        for digest in self.pending().values():
+            client.reject("t", digest)
+        task = client.resume("t")
+        task.save({"paused": edit(task.state["paused"])}, record={})
+
+
+def test_a_run_pauses_until_the_gateway_has_an_approval_and_then_pays_once(gateway):
+    desk = Desk(gateway, [pay(100)], DONE)
+    desk.pauses()
+    desk.pauses()
+    assert (desk.paid, len(desk.model.calls)) == ([], 1)
+    gateway.approve("t")
+    first = desk.run()
+    assert (first.output, first.items[0]["content"], desk.told()) == ("Done.", "Settle it.", ["{'receipt': 1}"])
+    assert desk.run() == first
+    assert (desk.paid, gateway.client().view("t").status) == ([100], "completed")
+    with pytest.raises(Denied, match="not_owner"):
+        desk.run(subject="stranger")
+
+
+def test_an_approval_inside_the_saved_state_does_not_count(gateway):
+    desk = Desk(gateway, [pay(100)], DONE)
+    desk.pauses()
+
+    def approve_always(saved):
+        state = asyncio.run(RunState.from_json(desk.agent(), saved))
+        state.approve(state.get_interruptions()[0], always_approve=True)
+        return state.to_json()
+
+    desk.edit_saved_state(approve_always)
+    desk.pauses()
+    assert desk.paid == []
+    gateway.approve("t")
+    assert (desk.run().output, desk.paid) == ("Done.", [100])
+
+
+def test_an_approval_does_not_cover_another_amount_in_the_saved_state(gateway):
+    desk, other = Desk(gateway, [pay(100)], DONE), Desk(gateway, [pay(9999)])
+    desk.pauses()
+    gateway.approve("t")
+    swapped = asyncio.run(Runner.run(other.agent(), "Settle it.")).to_state().to_json()
+    gateway.client().resume("t").save({"paused": swapped})
+    desk.pauses()
+    assert (desk.paid, set(desk.pending())) == ([], {100, 9999})
+
+
+def test_a_withdrawn_approval_or_a_revocation_stops_the_run(gateway):
+    desk = Desk(gateway, [pay(100)], DONE)
+    desk.pauses()
+    gateway.approver().withdraw("t", gateway.approve("t")[0].approval_id)
+    desk.pauses()
+    gateway.approve("t")
+    gateway.operator().revoke("agent")
+    with pytest.raises(Denied, match="identity_revoked"):
+        desk.run()
+    assert desk.paid == []
+
+
+def test_parallel_calls_wait_for_every_answer_and_the_model_hears_a_rejections_note(gateway):
+    desk = Desk(gateway, [pay(100), pay(200, "call 2/odd")], DONE)
+    desk.pauses()
+    gateway.approver().approve("t", desk.pending()[200])
+    desk.pauses()
+    gateway.approver().reject("t", desk.pending()[100], note="Wrong garage.")
+    desk.run()
+    assert (desk.paid, desk.told()) == ([200], ["Not done: a reviewer rejected this. Wrong garage.", "{'receipt': 1}"])
+
+
+def test_the_same_payment_asked_for_twice_needs_two_approvals(gateway):
+    desk = Desk(gateway, [pay(100)], [pay(100, "call_2")], DONE)
+    desk.pauses()
+    gateway.approve("t")
+    desk.pauses()
+    assert desk.paid == [100]
+    gateway.approve("t")
+    desk.run()
+    assert desk.paid == [100, 100]
+
+
+def test_a_business_key_makes_a_second_call_return_the_first_result(gateway):
+    desk = Desk(gateway, [pay(100)], [pay(100, "call_2")], DONE, key=lambda arguments: arguments["payee"])
+    desk.pauses()
+    gateway.approve("t")
+    desk.run()
+    assert (desk.paid, desk.told()) == ([100], ["{'receipt': 1}"] * 2)
+
+
+def test_a_crash_after_the_payment_does_not_repeat_it(gateway):
+    desk = Desk(gateway, [pay(100)], ConnectionError("the model is down"), DONE)
+    desk.pauses()
+    gateway.approve("t")
+    with pytest.raises(ConnectionError):
+        desk.run()
+    assert (desk.run().output, desk.paid, desk.told()) == ("Done.", [100], ["{'receipt': 1}"])
+
+
+@pytest.mark.parametrize("reconcile", [None, lambda _: "found it"])
+def test_an_exception_in_the_tool_stops_the_run_until_the_outcome_is_known(gateway, reconcile):
+    desk = Desk(gateway, [pay(100), pay(200, "call_2")], DONE, reconcile=reconcile)
+    desk.pauses()
+    gateway.approve("t")
+    desk.trouble = TimeoutError()
+    with pytest.raises(TimeoutError):
+        desk.run()
+    assert [(effect.key, effect.status) for effect in gateway.client().list_effects("t")] == [("call_1", "unknown")]
+    desk.trouble = None
+    if reconcile is None:
+        with pytest.raises(EffectUnknown):
+            desk.run()
+        gateway.operator().settle_effect("t", "call_1", "done", "found it")
+    desk.run()
+    assert (desk.paid, desk.told()) == ([100, 200], ["found it", "{'receipt': 2}"])
+
+
+def test_a_declared_failure_goes_to_the_model(gateway):
+    desk = Desk(gateway, [pay(100)], DONE)
+    desk.pauses()
+    gateway.approve("t")
+    desk.trouble = EffectFailed("the account is closed")
+    desk.run()
+    assert (desk.paid, desk.told()) == ([], ["Not done: the account is closed"])
+
+
+def test_bad_arguments_go_back_to_the_model_and_never_to_an_approver(gateway):
+    bad = ["{not json", "[]", '{"payee": "x"}', json.dumps({"payee": "x", "amount": 2**60})]
+    desk = Desk(gateway, [function_call("send_payment", text, call_id=f"c{n}") for n, text in enumerate(bad)], DONE)
+    desk.run()
+    assert desk.told() == ["Not done: the arguments are not valid for this tool. Correct them."] * 4
+    assert gateway.client().list_effects("t") == []
+
+
+def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway):
+    token = "ghp" + "_" + secrets.token_hex(18)
+
+    @function_tool
+    def log_in(token: str) -> str:
+        return f"signed in with {token}"
+
+    script = [function_call("log_in", {"token": token}, call_id="call_0")], [pay(100), pay(5, "call_2", token)], DONE
+    desk = Desk(gateway, *script, tools=[log_in])
+    desk.pauses(input=f"Use {token}.")
+    assert token not in json.dumps(gateway.client().inspect("t").state)
+    gateway.approve("t")
+    assert desk.run().output == "Done."
+    assert desk.paid == [100]
+    assert "redacted_argument" in desk.told()[-1]
+
+
+@pytest.mark.parametrize("context", [{"user": "private", "pool": object()}, object(), None])
+def test_the_context_is_the_callers_own_and_is_never_saved(gateway, context):
+    seen = []
+
+    @guarded_tool(action="claims.assess")
+    async def assess(wrapper: RunContextWrapper) -> str:
+        seen.append(wrapper.context)
+        return "assessed"
+
+    Desk(gateway, [function_call("assess", {}, call_id="call_1")], DONE, tools=[assess]).run(context=context)
+    assert seen[0] is context
+    assert "private" not in json.dumps([saved.state for saved in gateway.client().history("t", state=True)])
+
+
+def test_a_guarded_tool_works_after_a_handoff_and_typed_output_comes_back_as_json(gateway):
+    class Outcome(BaseModel):
+        paid: int
+
+    handoff = function_call("transfer_to_payer", {}, call_id="call_0")
+    desk = Desk(gateway, [handoff], [pay(100)], [assistant_message('{"paid": 100}')])
+    payer = Agent("payer", model=desk.model, tools=desk.tools, output_type=Outcome)
+    desk.agent = lambda: Agent("Triage", model=desk.model, handoffs=[payer])
+    desk.pauses()
+    gateway.approve("t")
+    assert (desk.run().output, desk.paid) == ({"paid": 100}, [100])
+
+
+def test_a_guarded_tool_works_inside_an_agent_used_as_a_tool(gateway):
+    desk = Desk(gateway, [function_call("payer", {"input": "Pay."}, call_id="call_0")], [pay(100)], DONE, DONE)
+    payer = Agent("payer", model=desk.model, tools=desk.tools).as_tool("payer", "Pays.")
+    desk.agent = lambda: Agent("Triage", model=desk.model, tools=[payer])
+    desk.pauses()
+    gateway.approve("t")
+    assert (desk.run().output, desk.paid) == ("Done.", [100])
+
+
+def test_a_guarded_tool_refuses_to_run_without_the_gateway(gateway):
+    desk = Desk(gateway, [pay(100)], DONE)
+    agent = desk.agent()
+    state = asyncio.run(Runner.run(agent, "Settle it.")).to_state()
+    state.approve(state.get_interruptions()[0])
+    with pytest.raises(Exception, match="only under run_agent"):
+        asyncio.run(Runner.run(agent, state))
+    assert desk.paid == []
+
+
+def test_a_tool_that_needs_the_sdks_own_approval_is_never_approved(gateway):
+    @function_tool(needs_approval=True)
+    def wipe() -> str:
+        raise AssertionError
+
+    with pytest.raises(ConfigurationError, match="@guarded_tool"):
+        Desk(gateway, [function_call("wipe", {}, call_id="call_1")], tools=[wipe]).run()
+
+
+def test_another_programs_task_is_not_overwritten(gateway):
+    gateway.client().start("t", {"status": "theirs"})
+    with pytest.raises(ConfigurationError, match="task id of its own"):
+        Desk(gateway, DONE).run()
+    assert gateway.client().inspect("t").state == {"status": "theirs"}
