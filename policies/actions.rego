@@ -1,5 +1,4 @@
-# METADATA
-# description: What data.json asks of an action. When several patterns match its name, all of them apply.
+# What data.json asks of an action. When several patterns match its name, all of them apply.
 package gateway.actions
 
 import data.gateway.caller

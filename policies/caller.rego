@@ -1,5 +1,4 @@
-# METADATA
-# description: Who the caller is to the task. Each rule states a good case, so missing input never passes.
+# Who the caller is to the task. Each rule states a good case, so missing input never passes.
 package gateway.caller
 
 in_good_standing if input.caller.revoked == false

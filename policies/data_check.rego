@@ -1,5 +1,4 @@
-# METADATA
-# description: A slip in data.json, such as "aprovals" or "2" for 2, would quietly drop a safeguard. It denies instead.
+# A slip in data.json, such as "aprovals" or "2" for 2, would quietly drop a safeguard. It denies instead.
 package gateway.data_check
 
 import data.gateway.actions

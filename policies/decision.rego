@@ -1,8 +1,6 @@
-# METADATA
-# description: |
-#   The one question that the gateway asks. It sends each operation to the package that guards it.
-#   To add a rule of your own, leave these files alone and put a new one beside them.
-#   A `deny` rule in this package applies to every operation.
+# The one question that the gateway asks. It sends each operation to the package that guards it.
+# To add a rule of your own, leave these files alone and put a new one beside them.
+# A `deny` rule in this package applies to every operation.
 package gateway
 
 import data.gateway.actions

@@ -1,5 +1,4 @@
-# METADATA
-# description: The gate on actions. Add your own `deny` rules to this package.
+# The gate on actions. Add your own `deny` rules to this package.
 package gateway.effect
 
 import data.gateway.actions

@@ -1,7 +1,5 @@
-# METADATA
-# description: |
-#   Whole inputs for tests to bend, yours too. They bring their own data, and `verdict` passes over reason codes that
-#   it does not know, so these tests keep passing when you edit data.json or add a rule with a code of its own.
+# Whole inputs for tests to bend, yours too. They bring their own data, and `verdict` passes over reason codes that
+# it does not know, so these tests keep passing when you edit data.json or add a rule with a code of its own.
 package gateway.fixtures
 
 now := 1800000000

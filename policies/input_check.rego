@@ -1,7 +1,5 @@
-# METADATA
-# description: |
-#   A rule that reads a missing field does not fire, which would pass for consent. So an input with a gap is denied.
-#   The gateway always sends these fields; schemas/input.json describes them.
+# A rule that reads a missing field does not fire, which would pass for consent. So an input with a gap is denied.
+# The gateway always sends these fields; schemas/input.json describes them.
 package gateway.input_check
 
 complete if {

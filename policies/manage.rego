@@ -1,5 +1,4 @@
-# METADATA
-# description: Every call that releases no state and starts no effect. Add your own `deny` rules to this package.
+# Every call that releases no state and starts no effect. Add your own `deny` rules to this package.
 package gateway.manage
 
 import data.gateway.caller

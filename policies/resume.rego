@@ -1,7 +1,5 @@
-# METADATA
-# description: |
-#   The gate on state: resumes, and every other read of it. Add your own `deny` rules to this package.
-#   A reason that quotes the task's record is given to its owner only.
+# The gate on state: resumes, and every other read of it. Add your own `deny` rules to this package.
+# A reason that quotes the task's record is given to its owner only.
 package gateway.resume
 
 import data.gateway.actions
