@@ -1,0 +1,11 @@
+"""A LangGraph checkpointer whose threads are gateway tasks, and guards that put tools behind the effect gate."""
+
+try:
+    from gateway.integrations.langgraph._coverage import UnguardedToolWarning
+    from gateway.integrations.langgraph._guard import current_effect
+    from gateway.integrations.langgraph._saver import GatewaySaver
+except ModuleNotFoundError as error:
+    error.add_note("The LangGraph integration is an extra: pip install 'checkpoint-gateway[langgraph]'")
+    raise
+
+__all__ = ["GatewaySaver", "UnguardedToolWarning", "current_effect"]

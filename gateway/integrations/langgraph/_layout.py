@@ -1,0 +1,173 @@
+"""How LangGraph's checkpoints and writes lie in a task's state, metadata and attachments.
+
+A node or channel may be called `password`, and redaction takes whatever follows such a name for a secret. So where
+LangGraph's bookkeeping uses names as keys, they get a suffix, and `#` stands for the `:` in a namespace.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint import base
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointMetadata, CheckpointTuple, PendingWrite
+
+from gateway import Checkpoint, Conflict, InvalidValue
+from gateway.integrations.langgraph._codec import decode, encode, escaped
+from gateway.integrations.langgraph._memo import ListMemo
+
+OWN = "$langgraph"
+"""The key, in state and in metadata, of what is not the graph's own data."""
+EMPTY_THREAD: dict[str, Any] = {OWN: {}}
+"""A thread's first state. It has no label, and LangGraph never sees it."""
+COUNTERS = "counters_since_delta_snapshot"
+
+_SWAP = str.maketrans(":#", "#:")
+
+
+def namespace(name: str) -> str:
+    """LangGraph's for the gateway's, and the other way round."""
+    return name.translate(_SWAP)
+
+
+class StateWriter:
+    """Lays out the checkpoints of one namespace so that each differs little from the last."""
+
+    def __init__(self, order: Iterable[str] = ()) -> None:
+        self._order = list(order)
+        self._memos: dict[str, ListMemo] = {}
+
+    def state(self, checkpoint: base.Checkpoint) -> dict[str, Any]:
+        members = {escaped(name): self._value(name, value) for name, value in checkpoint["channel_values"].items()}
+        members[OWN] = _bookkeeping(checkpoint)
+        # A key that moved would be sent again with all its value.
+        state = {key: members[key] for key in (OWN, *self._order) if key in members} | members
+        self._order = list(state)
+        return state
+
+    def _value(self, channel: str, value: Any) -> Any:
+        if type(value).__name__ == "_TranscriptWrite":
+            raise InvalidValue(
+                "GatewaySaver does not store a TranscriptChannel; use add_messages, whose messages it stores once too"
+            )
+        if not ListMemo.suits(value):
+            return encode(value)
+        if channel not in self._memos:
+            self._memos[channel] = ListMemo()
+        return self._memos[channel].encode(value)
+
+
+def _bookkeeping(checkpoint: base.Checkpoint) -> dict[str, Any]:
+    rest: dict[str, Any] = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
+    rest["channel_versions"] = _marked(checkpoint["channel_versions"], "@version")
+    seen = {node: _marked(versions, "@version") for node, versions in checkpoint["versions_seen"].items()}
+    rest["versions_seen"] = _marked(seen, "@seen")
+    if updated := checkpoint.get("updated_channels"):
+        rest["updated_channels"] = [f"{namespace(name)}@updated" for name in updated]
+    encoded: dict[str, Any] = encode(rest)
+    return encoded
+
+
+def _marked(by_name: Mapping[str, Any], suffix: str) -> dict[str, Any]:
+    return {namespace(name) + suffix: value for name, value in by_name.items()}
+
+
+def _unmarked(marked: Mapping[str, Any]) -> dict[str, Any]:
+    return {namespace(key.rpartition("@")[0]): value for key, value in marked.items()}
+
+
+def require_thread(state: Any) -> None:
+    if not isinstance(state, dict) or OWN not in state:
+        raise Conflict("the task with this id is not a LangGraph thread; pick another thread id", code="not_a_thread")
+
+
+def channel_value(stored: Checkpoint, channel: str) -> Any:
+    return decode(stored.state[escaped(channel)])
+
+
+def has_value(stored: Checkpoint, channel: str) -> bool:
+    return escaped(channel) in stored.state
+
+
+def was_written(stored: Checkpoint, channel: str) -> bool:
+    return escaped(f"{namespace(channel)}@version") in stored.state[OWN]["channel_versions"]
+
+
+def metadata(metadata: Mapping[str, Any], parent: str | None, checkpoint: base.Checkpoint) -> dict[str, Any]:
+    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+    own: dict[str, Any] = {"parent": parent} if parent else {}
+    if parent and any(name in versions and name not in values for name in metadata.get(COUNTERS) or ()):
+        own["delta"] = True
+    marked = {key: _marked(metadata[key], "@at") for key in ("parents", COUNTERS) if metadata.get(key)}
+    return {**encode({**metadata, **marked}), OWN: own}
+
+
+def read_metadata(stored: Checkpoint) -> dict[str, Any]:
+    found: dict[str, Any] = decode(stored.metadata)
+    return found | {key: _unmarked(found[key]) for key in ("parents", COUNTERS) if found.get(key)}
+
+
+def parent_of(stored: Checkpoint) -> str | None:
+    parent: str | None = stored.metadata[OWN].get("parent")
+    return parent
+
+
+def needed_parent(metadata: Mapping[str, Any]) -> str | None:
+    """The parent's label, if a delta channel cannot be rebuilt without it."""
+    own = metadata.get(OWN, {})
+    return str(own["parent"]) if own.get("delta") else None
+
+
+def attachments(writes: Sequence[tuple[str, Any]], task_id: str, path: str) -> tuple[dict[str, Any], list[str]]:
+    """The values to attach, and the keys among them that overwrite."""
+    values: dict[str, Any] = {}
+    for index, (channel, value) in enumerate(writes):
+        key = f"{WRITES_IDX_MAP.get(channel, index)}/{task_id}"
+        listed = type(value) is list and len(value) == 1
+        message = value[0] if listed else value
+        if isinstance(message, BaseMessage) and channel not in WRITES_IDX_MAP:
+            # On its own it has the bytes that the next state gains, and equal bytes are stored once.
+            values[key] = {"path": path, "listed": listed, "write": {escaped(channel): None}}
+            values[f"message/{key}"] = encode(message)
+        else:
+            values[key] = {"path": path, "write": {escaped(channel): encode(value)}}
+    return values, [key for key in values if key.startswith("-")]
+
+
+def read_writes(attached: Mapping[str, Any]) -> list[PendingWrite]:
+    found = []
+    for key, entry in attached.items():
+        index, _, task_id = key.partition("/")
+        if index == "message":
+            continue
+        ((channel, value),) = decode(entry["write"]).items()
+        if "listed" in entry:
+            message = decode(attached[f"message/{key}"])
+            value = [message] if entry["listed"] else message
+        found.append((base.writes_sort_key(entry["path"], task_id, int(index)), (task_id, channel, value)))
+    return [write for _, write in sorted(found, key=lambda pair: pair[0])]
+
+
+def config(thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": checkpoint_id}}
+
+
+def checkpoint_tuple(thread_id: str, stored: Checkpoint | None) -> CheckpointTuple | None:
+    if stored is None:
+        return None
+    require_thread(stored.state)
+    if stored.label is None:
+        return None
+    rest = decode(stored.state[OWN])
+    rest["channel_versions"] = _unmarked(rest["channel_versions"])
+    rest["versions_seen"] = {node: _unmarked(seen) for node, seen in _unmarked(rest["versions_seen"]).items()}
+    if updated := rest.get("updated_channels"):
+        rest["updated_channels"] = list(_unmarked(dict.fromkeys(updated)))
+    checkpoint_ns, parent = namespace(stored.namespace), parent_of(stored)
+    return CheckpointTuple(
+        config(thread_id, checkpoint_ns, stored.label),
+        cast(base.Checkpoint, {"id": stored.label, "channel_values": decode(stored.state), **rest}),
+        cast(CheckpointMetadata, read_metadata(stored)),
+        config(thread_id, checkpoint_ns, parent) if parent else None,
+        read_writes(stored.attachments),
+    )

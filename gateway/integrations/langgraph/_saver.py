@@ -1,0 +1,280 @@
+"""`GatewaySaver`: LangGraph's checkpointer interface over the SDK."""
+
+import asyncio
+import builtins
+import copy
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_serializable_checkpoint_metadata,
+)
+
+from gateway import AsyncClient, Client, ConfigurationError, Gone, InvalidValue
+from gateway.integrations.langgraph import _coverage, _upkeep
+from gateway.integrations.langgraph import _layout as layout
+from gateway.integrations.langgraph._bridge import Blocking, iterate_off_loop, off_loop
+from gateway.integrations.langgraph._callers import Callers, Identity
+from gateway.integrations.langgraph._gate import BusinessKey, Reconcile, Rule
+from gateway.integrations.langgraph._guard import guarded
+from gateway.integrations.langgraph._run import Coverage, Run, is_run
+from gateway.integrations.langgraph._thread import Thread, no_such_checkpoint
+
+if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+
+
+class GatewaySaver(BaseCheckpointSaver[int]):
+    """Keeps each thread as a task of the gateway. A run takes the task's lease; `get_state` and history only look."""
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        *,
+        identity: Identity | None = None,
+        strict: bool = False,
+        unguarded: Collection[str] = (),
+    ) -> None:
+        """A `Client` serves both sync and async graphs.
+
+        `identity` takes a config and returns its caller's JWT, or a function that returns a fresh one. A call of a
+        tool that has no guard and is not named in `unguarded` gets a warning, or with `strict` is refused.
+        """
+        super().__init__()
+        if not isinstance(client, Client | AsyncClient):
+            raise ConfigurationError("GatewaySaver takes a client, as in GatewaySaver(Client(url, token=jwt))")
+        if isinstance(unguarded, str):
+            raise ConfigurationError('unguarded= takes a list of tool names, as in unguarded=["search"]')
+        self._callers = Callers(client if isinstance(client, Client) else cast(Client, Blocking(client)), identity)
+        self._coverage = Coverage(strict, frozenset(unguarded))
+        _coverage.watch_tool_calls()
+
+    def acting_as(self, token: Any) -> Self:
+        """This saver for one caller. Deleting, pruning and copying have no config for `identity` to read."""
+        other = copy.copy(self)
+        other._callers = Callers(self._callers.client.acting_as(token), None)
+        return other
+
+    def guard(
+        self,
+        tool: BaseTool | Callable[..., Any],
+        *,
+        action: str,
+        key: BusinessKey | None = None,
+        reconcile: Reconcile | None = None,
+    ) -> BaseTool:
+        """A copy of the tool that runs only as an effect named `action`, and once for each call id.
+
+        `key` takes the arguments and returns a business key to use in place of the call id. `reconcile` takes an
+        `EffectContext` after a crash, and returns the tool's result if the action happened and None if it did not.
+        """
+        return guarded(tool, Rule(action, key, reconcile))
+
+    def middleware(
+        self,
+        actions: Mapping[str, str],
+        *,
+        key: Mapping[str, BusinessKey] | None = None,
+        reconcile: Mapping[str, Reconcile] | None = None,
+    ) -> "AgentMiddleware[Any, Any]":
+        """`guard` as middleware for `create_agent`. Each argument is by tool name."""
+        from gateway.integrations.langgraph._middleware import GuardMiddleware
+
+        key, reconcile = key or {}, reconcile or {}
+        if stray := sorted({*key, *reconcile} - actions.keys()):
+            raise ConfigurationError(f"key= or reconcile= names a tool that has no action: {stray}; check the name")
+        return GuardMiddleware({name: Rule(actions[name], key.get(name), reconcile.get(name)) for name in actions})
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        checkpoint_ns, checkpoint_id = _place(config)
+        if not is_run(config):
+            thread = self._callers.thread(config)
+            return layout.checkpoint_tuple(thread.id, thread.read(checkpoint_ns, checkpoint_id))
+        run = Run.of(config) or Run(self._callers.thread_to_run(config), self._coverage, create=not checkpoint_id)
+        run.join(config)
+        # A subgraph's checkpoints must follow their parent's, or a rewind to the parent would not undo them.
+        for save in _parents_saves(config):
+            save.result()
+        stored = run.read(checkpoint_ns, checkpoint_id)
+        if stored is None and checkpoint_id:  # LangGraph would start from an empty state
+            raise no_such_checkpoint()
+        found = layout.checkpoint_tuple(run.thread.id, stored)
+        run.loaded(checkpoint_ns, found)
+        return found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        config = config or {}
+        configurable, run = config.get("configurable", {}), Run.of(config)
+        if "thread_id" in configurable:
+            threads = iter([run.thread if run else self._callers.thread(config)])
+        else:
+            threads = _upkeep.every_thread(self._callers.of(config))
+        checkpoint_ns, only = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
+        end = _place(before)[1] if before else None
+        whole = not (filter or only or end or limit)
+        if run:  # a replay loads a subgraph's checkpoint this way
+            run.loaded(checkpoint_ns or "", None)
+        matches = (
+            (thread, stored)
+            for thread in threads
+            for stored in thread.history(checkpoint_ns, state=whole)
+            if (not only or stored.label == only) and (not end or str(stored.label) < end)
+            if not filter or _matches(layout.read_metadata(stored), filter)
+        )
+        for thread, stored in islice(matches, limit):
+            full = stored if whole else thread.client.inspect(thread.task_id, stored.checkpoint_id)
+            if found := layout.checkpoint_tuple(thread.id, full):
+                if run:
+                    run.loaded(layout.namespace(stored.namespace), found)
+                yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        checkpoint_ns, parent = _place(config)
+        run = self._holder(config)
+        if parent and not is_run(config):  # else `update_state` at a mistyped id would leave an empty state on top
+            with suppress(Gone):
+                if run.read(checkpoint_ns, parent) is None:
+                    raise no_such_checkpoint()
+        run.put(checkpoint_ns, parent, checkpoint, get_serializable_checkpoint_metadata(config, metadata))
+        return layout.config(run.thread.id, checkpoint_ns, checkpoint["id"])
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        checkpoint_ns, checkpoint_id = _place(config)
+        if checkpoint_id is None:
+            raise InvalidValue("writes belong to a checkpoint; put its checkpoint_id in the config")
+        self._holder(config).attach(checkpoint_ns, checkpoint_id, writes, task_id, task_path)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        run = Run.of(config)
+        thread = run.thread if run else self._callers.thread(config)
+        target = (run or thread).read(*_place(config)) if channels else None
+        if target is None or target.label is None:
+            return {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+        return thread.delta_history(target, channels)
+
+    def delete_thread(self, thread_id: str) -> None:
+        _upkeep.delete(self._own(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Looks through every thread of the caller's. Keeps what a later checkpoint's delta channels need."""
+        for thread in _upkeep.every_thread(self._callers.client) if run_ids else ():
+            _upkeep.delete_runs(thread, {*map(str, _several(run_ids))})
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """The copy is a fork: it shares the effect ledger, so that what one has paid the other does not."""
+        _upkeep.copy(self._own(source_thread_id), self._own(target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        strategies = {"keep_latest": _upkeep.keep_latest, "delete": _upkeep.delete}
+        if strategy not in strategies:
+            raise InvalidValue('there is no such strategy for pruning; use "keep_latest" or "delete"')
+        for thread_id in _several(thread_ids):
+            strategies[strategy](self._own(thread_id))
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        return self  # nothing here is msgpack
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        for save in _parents_saves(config):  # not in a thread: a wide fan-out would leave none for the save
+            await asyncio.wrap_future(save)
+        return await off_loop(self.get_tuple, config)
+
+    def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        return iterate_off_loop(self.list(config, filter=filter, before=before, limit=limit))
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await off_loop(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await off_loop(self.put_writes, config, writes, task_id, task_path)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await off_loop(lambda: self.get_delta_channel_history(config=config, channels=channels))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await off_loop(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await off_loop(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await off_loop(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await off_loop(lambda: self.prune(thread_ids, strategy=strategy))
+
+    def _own(self, thread_id: Any) -> Thread:
+        return Thread(self._callers.client, str(thread_id))
+
+    def _holder(self, config: RunnableConfig) -> Run:
+        """A write outside a run, such as `update_state`, takes the lease for itself."""
+        if run := Run.of(config):
+            return run
+        if is_run(config):  # taking the lease again would let a fenced run carry on
+            raise ConfigurationError("this run never read its thread through the saver; check LangGraph's version")
+        return Run(self._callers.thread(config), create=not _place(config)[1])
+
+
+def _place(config: RunnableConfig) -> tuple[str, str | None]:
+    configurable = config["configurable"]
+    checkpoint_id = configurable.get("checkpoint_id")
+    return configurable.get("checkpoint_ns") or "", str(checkpoint_id) if checkpoint_id else None
+
+
+def _parents_saves(config: RunnableConfig) -> builtins.list[Any]:
+    run, checkpoint_ns = Run.of(config), _place(config)[0]
+    return run.saves_before(config, but=checkpoint_ns) if run and checkpoint_ns else []
+
+
+def _matches(metadata: Mapping[str, Any], filter: Mapping[str, Any]) -> bool:
+    return all(metadata.get(key) == value for key, value in filter.items())
+
+
+def _several(ids: Sequence[str]) -> Sequence[str]:
+    if isinstance(ids, str):
+        raise InvalidValue("this takes a list of ids, and would read one id as its letters; put it in a list")
+    return ids

@@ -1,0 +1,118 @@
+"""The standard library's values that JSON lacks, each as a name and a plain value."""
+
+import ipaddress
+import re
+from collections import deque
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import SecretBytes, SecretStr
+
+Members = dict[str, Any]
+
+_SURROGATE = re.compile("([\ud800-\udfff])")
+_ADDRESSES = [
+    getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Interface", "Address", "Network")
+]
+_AS_TEXT = (UUID, Decimal, complex, *_ADDRESSES)
+
+IMMUTABLE = (bytes, date, time, timedelta, timezone, ZoneInfo, PurePath, re.Pattern, *_AS_TEXT)
+
+
+def take_apart(value: Any) -> tuple[str, Members] | None:
+    """A type's name and members, the chief one under `value`: redaction reads that as the value of the outer key."""
+    if isinstance(value, bytes | bytearray):
+        return "bytes" if isinstance(value, bytes) else "bytearray", _as_text(value)
+    if isinstance(value, SecretBytes):
+        members = _as_text(value.get_secret_value())
+        return "SecretBytes", members | {"value": SecretStr(members["value"])}
+    if isinstance(value, set | frozenset):
+        return "set" if isinstance(value, set) else "frozenset", {"value": list(value)}
+    if isinstance(value, deque):
+        return "deque", {"value": list(value), "maxlen": value.maxlen}
+    if isinstance(value, datetime | time):
+        zone = {"zone": value.tzinfo, "fold": value.fold} if isinstance(value.tzinfo, ZoneInfo) else {}
+        return "datetime" if isinstance(value, datetime) else "time", {"value": value.isoformat(), **zone}
+    if isinstance(value, date):
+        return "date", {"value": value.isoformat()}
+    if isinstance(value, timedelta):
+        return "timedelta", {"value": [value.days, value.seconds, value.microseconds]}
+    if isinstance(value, timezone):
+        return "timezone", {"value": value.utcoffset(None)}
+    if isinstance(value, ZoneInfo):
+        return "ZoneInfo", {"value": value.key}
+    if isinstance(value, PurePath):
+        return "Path" if isinstance(value, Path) else type(value).__name__, {"value": str(value)}
+    if isinstance(value, re.Pattern):
+        return "Pattern", {"value": value.pattern, "flags": value.flags}
+    if type(value).__module__ == "numpy" and value.dtype.kind in "biufcSU":
+        return "ndarray" if type(value).__name__ == "ndarray" else "numpy", _array(value)
+    return next(((kind.__name__, {"value": str(value)}) for kind in _AS_TEXT if isinstance(value, kind)), None)
+
+
+def has_surrogates(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def split_at_surrogates(text: str) -> list[str | int]:
+    return [ord(piece) if number % 2 else piece for number, piece in enumerate(_SURROGATE.split(text))]
+
+
+def _as_text(data: bytes | bytearray) -> Members:
+    """Not base64, in which a secret would pass unseen."""
+    try:
+        return {"value": data.decode()}
+    except UnicodeDecodeError:
+        return {"value": data.decode("latin-1"), "binary": True}
+
+
+def _array(array: Any) -> Members:
+    return {"value": array.tolist(), "dtype": array.dtype.str, "shape": list(array.shape)}
+
+
+def _bytes(value: str, binary: bool = False) -> bytes:
+    return value.encode("latin-1" if binary else "utf-8")
+
+
+def _moment(kind: type[datetime | time]) -> Callable[..., datetime | time]:
+    def build(value: str, zone: ZoneInfo | None = None, fold: int = 0) -> datetime | time:
+        moment = kind.fromisoformat(value)
+        return moment if zone is None else moment.replace(tzinfo=zone, fold=fold)
+
+    return build
+
+
+def _ndarray(value: Any, dtype: str, shape: list[int]) -> Any:
+    import numpy
+
+    return numpy.array(value, dtype).reshape(shape)
+
+
+def _from_value(kind: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda value: kind(value)
+
+
+_TAKE_ONE_VALUE = (float, set, frozenset, timezone, ZoneInfo, Path, PurePosixPath, PureWindowsPath, SecretStr)
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    **{kind.__name__: _from_value(kind) for kind in (*_TAKE_ONE_VALUE, *_AS_TEXT)},
+    "sequence": lambda value: value,
+    "str": lambda value: "".join(piece if isinstance(piece, str) else chr(piece) for piece in value),
+    "bytes": _bytes,
+    "bytearray": lambda **members: bytearray(_bytes(**members)),
+    "SecretBytes": lambda value, binary=False: SecretBytes(_bytes(value.get_secret_value(), binary)),
+    "deque": lambda value, maxlen: deque(value, maxlen),
+    "datetime": _moment(datetime),
+    "time": _moment(time),
+    "date": _from_value(date.fromisoformat),
+    "timedelta": lambda value: timedelta(*value),
+    "Pattern": lambda value, flags: re.compile(value, flags),
+    "ndarray": _ndarray,
+    "numpy": lambda **members: _ndarray(**members)[()],
+}
+"""By name, a function of the members. Nothing else is called to load one."""
