@@ -47,17 +47,20 @@ class Reading:
         owner: str | None = None,
         agent_type: str | None = None,
         pending: bool | None = None,
+        needs_approval: bool = False,
         after: str | None = None,
         limit: int | None = None,
     ) -> Flow[Batch[TaskSummary]]:
         """The tasks that the caller may see, fetched a page at a time as you iterate.
 
-        `pending` picks those with pending actions, or those without.
+        `pending` picks those with pending actions, or those without. `needs_approval` picks those with a pending
+        action that policy wants approved.
         """
 
         def page(cursor: str | None, size: int) -> Flow[tuple[list[TaskSummary], str | None]]:
             filters: dict[str, Any] = {"status": status, "tag": tag, "owner": owner, "agent_type": agent_type}
-            answer = yield from self._session.call("list_tasks", **filters, pending=pending, after=cursor, limit=size)
+            filters |= {"pending": pending, "needs_approval": needs_approval or None}
+            answer = yield from self._session.call("list_tasks", **filters, after=cursor, limit=size)
             return answer.tasks, answer.next
 
         return _paged(page, after, limit, 200)

@@ -4,23 +4,21 @@ from starlette.responses import Response
 
 from gateway.console import review, story
 from gateway.console.visitor import Visitor
-from gateway.model.errors import Denied, IntegrityError, NotFound
+from gateway.model.errors import Denied, IntegrityError, NotFound, PolicyUnavailable
 from gateway.model.jsonvalue import encode
 from gateway.model.limits import MIB
 
-INBOX_TASKS = 100
-"""How many tasks one page of the inbox looks at. Each look is a decision, and an event in the log."""
-INBOX_ACTIONS = 20
+CARDS = 25
 DIFFERENCES = 200
 
 
 def inbox(visitor: Visitor) -> Response:
-    listed = visitor.call("list_tasks", pending=True, after=visitor.query("after"), limit=INBOX_TASKS)
+    listed = visitor.call("list_tasks", needs_approval=True, after=visitor.query("after"), limit=CARDS)
     cards: list[review.Card] = []
-    damaged: list[str] = []
+    broken: list[tuple[str, str]] = []
     after, size = listed.next, 0
     for position, summary in enumerate(listed.tasks):
-        if len(cards) >= INBOX_ACTIONS or size > MIB:
+        if len(cards) >= CARDS or size > MIB:
             after = listed.tasks[position - 1].task_id
             break
         try:
@@ -28,13 +26,13 @@ def inbox(visitor: Visitor) -> Response:
             wanted = [action for action in task.pending_actions if action.approvals_required]
             cards += review.cards(visitor, task, wanted)
             size += sum(len(encode(action.action)) for action in wanted)
-        except IntegrityError:
-            damaged.append(summary.task_id)
+        except (IntegrityError, PolicyUnavailable) as error:
+            broken.append((summary.task_id, str(error)))
         except (Denied, NotFound):
             continue  # policy may give each team its own tasks, and a task may have just been deleted
     waiting = [card for card in cards if card.pending.status == "awaiting_approval"]
     others = [card for card in cards if card.pending.status != "awaiting_approval"]
-    return visitor.page("inbox", waiting=waiting, others=others, damaged=damaged, after=after)
+    return visitor.page("inbox", waiting=waiting, others=others, broken=broken, after=after)
 
 
 def tasks(visitor: Visitor) -> Response:
@@ -46,7 +44,11 @@ def tasks(visitor: Visitor) -> Response:
 def task(visitor: Visitor) -> Response:
     view = visitor.call("view")
     awaited = {action.digest for action in view.pending_actions}
-    rejections = [rejection for rejection in reversed(view.rejections) if rejection.action_digest not in awaited]
+    rejections = [
+        (rejection, review.circumstances(view, rejection.action_digest))
+        for rejection in reversed(view.rejections)
+        if rejection.action_digest not in awaited
+    ]
     cards = review.cards(visitor, view, view.pending_actions)
     return visitor.page("task", task=view, cards=cards, rejections=rejections)
 
@@ -72,8 +74,8 @@ def diff(visitor: Visitor) -> Response:
 
 def effects(visitor: Visitor) -> Response:
     view, every = visitor.call("view"), visitor.call("list_effects").effects
-    unknown_first = sorted(reversed(every), key=lambda effect: effect.status != "unknown")
+    unknown_first = sorted(every[::-1], key=lambda effect: effect.status != "unknown")
     skip = visitor.query("skip") or ""
     start = int(skip) if skip.isdecimal() and len(skip) < 10 else 0
-    end = start + INBOX_ACTIONS
+    end = start + CARDS
     return visitor.page("effects", task=view, effects=unknown_first[start:end], skip=end if end < len(every) else None)

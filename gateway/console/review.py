@@ -24,7 +24,7 @@ class Card:
 
     @property
     def seen(self) -> str:
-        return _circumstances(self.task, self.pending.digest)
+        return circumstances(self.task, self.pending.digest)
 
 
 def cards(visitor: Visitor, task: TaskView, actions: list[PendingAction]) -> list[Card]:
@@ -35,7 +35,7 @@ def cards(visitor: Visitor, task: TaskView, actions: list[PendingAction]) -> lis
     return [Card(task, action, objective) for action in actions]
 
 
-def _circumstances(task: TaskView, digest: str) -> str:
+def circumstances(task: TaskView, digest: str) -> str:
     """What a page said about an action, beyond what its digest covers.
 
     The API lets an approver overrule a rejection. From a page that never showed the rejection, that is a mistake.
@@ -48,12 +48,12 @@ def _circumstances(task: TaskView, digest: str) -> str:
 def approve(visitor: Visitor) -> Response:
     digest, task = visitor.typed("digest") or "", visitor.call("view")
     pending = _pending(task, digest)
-    if pending is None or visitor.typed("seen") != _circumstances(task, digest):
+    if not (pending or _rejection(task, digest)) or visitor.typed("seen") != circumstances(task, digest):
         raise Conflict(
             "the action changed after this page was loaded, so nothing was approved; look at the task again",
             code="action_changed",
         )
-    if pending.ran_in and not visitor.typed("again"):
+    if pending and pending.ran_in and not visitor.typed("again"):
         raise InvalidValue("this exact action was already started in another task; tick the box if it should run again")
     visitor.call("approve", action_digest=digest, note=visitor.typed("note"))
     return _back(visitor, "approve")

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from gateway.console.visitor import Visitor
 from gateway.model import jsonvalue
-from gateway.model.errors import InvalidValue
+from gateway.model.errors import Conflict, InvalidValue
 
 
 def pause(visitor: Visitor) -> Response:
@@ -37,6 +37,13 @@ def settle(visitor: Visitor) -> Response:
     text = visitor.typed("result")
     result = None if text is None else jsonvalue.parse(text.encode(), "the result")
     path = {"task": visitor.task_id, "key": visitor.typed("key") or ""}
+    # The operator checked one attempt. Calling a later one failed would let it run twice.
+    seen = path["key"], "unknown", visitor.typed("started")
+    if all((e.key, e.status, e.started_at.isoformat()) != seen for e in visitor.call("list_effects").effects):
+        raise Conflict(
+            "the effect was settled or started again after this page was loaded; look at it again",
+            code="action_changed",
+        )
     visitor.call("settle_effect", path, status=visitor.typed("status"), result=result, note=visitor.typed("note"))
     return visitor.redirect(f"/console/tasks/{visitor.task_id}/effects", done="settle")
 

@@ -8,7 +8,6 @@ _HAPPENED = {
     "save": "Saved a checkpoint",
     "attach": "Attached values to a checkpoint",
     "release": "Resumed the task",
-    "read": "Read state",
     "grant": "Renewed a grant",
     "approval": "Approved",
     "withdrawal": "Withdrew an approval",
@@ -27,6 +26,7 @@ _STEERED = {
     "fork": "Forked the task",
     "set_scopes": "Changed the task's scopes",
 }
+_READ = {"history": "Listed checkpoints", "diff": "Compared checkpoints", "effect_result": "Read an effect's result"}
 _ASKED = {"request_token": "resume", "effect": "start an effect", "history": "list checkpoints"}
 _TONES = {"approval": "good", "release": "good", "rejection": "bad", "damaged": "bad", "steer": "warn"}
 
@@ -71,6 +71,8 @@ def _headline(event: TaskEvent) -> tuple[str, str]:
             return f"Refused a call to {asked}", "bad"
         case "effect_outcome", outcome:
             return f"Recorded an effect as {outcome}", "good" if outcome == "done" else "bad"
+        case "read", _:
+            return _READ.get(operation, "Read state"), "plain"
         case "steer", _:
             return _STEERED.get(operation, asked.capitalize()), "warn"
     return _HAPPENED.get(event.type, event.type.capitalize()), _TONES.get(event.type, "plain")

@@ -5,6 +5,7 @@ import re
 from datetime import datetime
 from itertools import groupby
 from typing import Any
+from unicodedata import bidirectional
 
 from markupsafe import Markup, escape
 
@@ -15,6 +16,7 @@ _BLANK = re.compile(
 )
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 _KINDS = {str: "text", int: "number", float: "number", bool: "boolean", type(None): "null"}
+_RIGHT_TO_LEFT = {"R", "AL", "AN"}
 _INDENTED_LEVELS = 6
 
 
@@ -98,13 +100,23 @@ def _leaf(shown: Any) -> Markup:
     if not isinstance(shown, str):
         return Markup('<code class="{0}">{1}</code> <small>{0}</small>').format(kind, json.dumps(shown))
     label = kind if shown.isascii() else "text, not all ASCII"
-    return Markup('<code class="text">"<bdi>{}</bdi>"</code> <small>{}</small>').format(marked(shown), label)
+    return Markup('<code class="text">{}</code> <small>{}</small>').format(_quoted(shown), label)
 
 
 def _key(key: str | int) -> Markup:
     if isinstance(key, int):
         return Markup("[{}]").format(key)
-    return escape(key) if _PLAIN_KEY.fullmatch(key) else Markup('"<bdi>{}</bdi>"').format(marked(key))
+    if _PLAIN_KEY.fullmatch(key):
+        return escape(key)
+    return _quoted(key) + ("" if key.isascii() else Markup(" <small>not all ASCII</small>"))
+
+
+def _quoted(text: str) -> Markup:
+    quoted = Markup('"<bdi>{}</bdi>"').format(marked(text))
+    if text.isascii() or _RIGHT_TO_LEFT.isdisjoint(bidirectional(char) for char in text if char.isprintable()):
+        return quoted
+    # One Hebrew letter is enough to make "100 200" read as "200 100".
+    return quoted + Markup('<span class="order">in stored order: <bdo dir="ltr">{}</bdo></span>').format(marked(text))
 
 
 def _code(char: str) -> str:

@@ -255,6 +255,7 @@ class ListTasks(Query):
     owner: Subject | None = None
     agent_type: Name | None = None
     pending: bool | None = Field(None, description="Whether the task has pending actions.")
+    needs_approval: bool = Field(False, description="Only tasks with a pending action that policy wants approved.")
     after: TaskId | None = Field(None, description="The previous page's `next`.")
     limit: int = Field(50, ge=1, le=500)
 

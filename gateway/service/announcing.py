@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.model.encoding import timestamp
-from gateway.model.errors import IntegrityError
+from gateway.model.errors import GatewayError
 from gateway.model.jsonvalue import encode
 from gateway.model.transport import Call
 from gateway.service import pending
 from gateway.service.context import Context, Visit
-from gateway.service.facts import policy_input
+from gateway.service.needs import guarded_actions
 from gateway.service.scene import Memory, Scene
 from gateway.service.task import OpenTask
 from gateway.service.webhook import Outcome, Sender
@@ -29,6 +29,7 @@ from gateway.storage.database import Row
 log = logging.getLogger("gateway.webhook")
 
 RETRY_SECONDS = (5, 30, 120, 600, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400)
+_LOOK_AGAIN_SECONDS = 30
 _EVENTS_AT_ONCE = 5000
 _MESSAGES_AT_ONCE = 200
 
@@ -79,15 +80,20 @@ def _follow_logs(context: Context, stopping: threading.Event) -> None:
 def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]:
     """Make the task's rows match what it awaits now."""
     database, now = context.storage.database, context.clock()
-    with database.read() as tx:
-        queued, row = announcements.names(tx, uid), tasks.by_uid(tx, tenant, uid)
-        wanted: dict[str, _Wanted] = {}
-        try:
+    wanted: dict[str, _Wanted] = {}
+    try:
+        with database.read() as tx:
+            queued, row = announcements.names(tx, uid), tasks.by_uid(tx, tenant, uid)
             if row is not None and row.record is not None and _is_announced(context, tenant):
                 scene = Scene(context, Visit.by_gateway(tenant, Call("view")), Memory(round(now, 3)), tx, locked=False)
                 wanted = _wanted(scene, scene.glance_at(row))
-        except IntegrityError:
-            log.error("the records of task %r fail their seal, so its actions are not announced", uid)
+    except GatewayError as error:
+        # One task that is damaged, or that trips the policy up, must not hold back the others.
+        log.error("cannot tell what task %r awaits, and will look again: %s", uid, error)
+        with database.write() as tx:
+            announcements.insert(tx, uid, tenant, uid, int(now))
+            announcements.postpone(tx, int(now) + _LOOK_AGAIN_SECONDS, uid)
+        return {}
     if queued != wanted.keys():
         with database.write() as tx:
             announcements.delete(tx, queued - wanted.keys())
@@ -97,16 +103,10 @@ def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]
 
 
 def _wanted(scene: Scene, task: OpenTask) -> dict[str, _Wanted]:
-    refs = [ref for ref in pending.listed(task) if not pending.has_run(task, ref.digest)]
-    actions = [pending.action_facts(scene, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
-    if not actions:
-        return {}
-    # Only `needs` is read, which says nothing about the caller. No state leaves, so there is no decision to log.
-    needs = scene.context.policy.decide(policy_input(scene, "view", task, {"actions": actions})).needs
     wanted: dict[str, _Wanted] = {}
-    for action in actions:
-        digest, need = action["digest"], needs.get(action["digest"])
-        if need is None or action["redacted"] or not need.approvals_required:
+    for action, need in guarded_actions(scene, task):
+        digest = action["digest"]
+        if action["redacted"] or pending.has_run(task, digest):
             continue
         if need.approvals_valid < need.approvals_required:
             # An action that is asked for again, after it ran or was rejected, is news again.
@@ -152,6 +152,8 @@ def _deliver(context: Context, sender: Sender, row: Row) -> Outcome:
         log.warning("the receiver did not take message %s: %s; trying again in %d s", message_id, outcome.failure, wait)
     with database.write() as tx:
         announcements.schedule(tx, row.name, retry_at)
+        if outcome.overloaded:
+            announcements.postpone(tx, int(context.clock()) + max(outcome.retry_after, RETRY_SECONDS[0]))
     return outcome
 
 

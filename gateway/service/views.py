@@ -10,6 +10,7 @@ from gateway.model.requests import ListTasks
 from gateway.service import pending
 from gateway.service.decisions import require
 from gateway.service.facts import Facts
+from gateway.service.needs import may_need_approval
 from gateway.service.scene import Scene
 from gateway.service.task import OpenTask
 from gateway.storage import tasks
@@ -18,6 +19,7 @@ log = logging.getLogger("gateway.service")
 
 _SEE_EVERY_TASK = {"approver", "operator", "auditor"}
 _SCANNED_PER_PAGE = 2000
+_ASKED_PER_PAGE = 500
 
 
 def view(scene: Scene, _: None) -> dict[str, Any]:
@@ -43,6 +45,8 @@ def list_tasks(scene: Scene, ask: ListTasks) -> dict[str, Any]:
     columns = {"status": ask.status, "agent_type": ask.agent_type, "pending": ask.pending}
     owner = ask.owner or (identity.subject if own_only else None)
     scanned = _SCANNED_PER_PAGE if ask.tag or own_only else ask.limit
+    if ask.needs_approval:
+        columns["pending"], scanned = True, _ASKED_PER_PAGE
     rows = tasks.page(scene.tx, scene.tenant.name, ask.after or "", scanned + 1, owner=owner, **columns)
     found: list[dict[str, Any]] = []
     for position, row in enumerate(rows):
@@ -54,7 +58,8 @@ def list_tasks(scene: Scene, ask: ListTasks) -> dict[str, Any]:
             log.error("the record of task %r fails its seal, and is left out of the list", row.uid)
             continue
         record = task.record
-        if (not own_only or record.owner == identity) and (ask.tag is None or ask.tag in record.tags):
+        matches = (not own_only or record.owner == identity) and (ask.tag is None or ask.tag in record.tags)
+        if matches and (not ask.needs_approval or may_need_approval(scene, task)):
             found.append(summary(task))
     return {"tasks": found, "next": None}
 

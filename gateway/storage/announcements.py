@@ -53,5 +53,11 @@ def claim(tx: Transaction, row: Row, retry_at: int) -> bool:
     return tx.execute(claimed).rowcount == 1
 
 
+def postpone(tx: Transaction, until: int, task_uid: str | None = None) -> None:
+    """One task's rows, or all."""
+    sooner = announcements.update().where(announcements.c.due_at < until).values(due_at=until)
+    tx.execute(sooner if task_uid is None else sooner.where(announcements.c.task_uid == task_uid))
+
+
 def schedule(tx: Transaction, name: str, due_at: int | None) -> None:
     tx.execute(announcements.update().where(announcements.c.name == name).values(due_at=due_at))
