@@ -193,7 +193,8 @@ def test_bad_arguments_go_back_to_the_model_and_never_to_an_approver(gateway):
     assert gateway.client().list_effects("t") == []
 
 
-def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway):
+@pytest.mark.parametrize("nested", [False, True])
+def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway, nested):
     token = "ghp" + "_" + secrets.token_hex(18)
 
     @function_tool
@@ -201,13 +202,17 @@ def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway):
         return f"signed in with {token}"
 
     script = [function_call("log_in", {"token": token}, call_id="call_0")], [pay(100), pay(5, "call_2", token)], DONE
+    if nested:
+        script = [function_call("payer", {"input": f"Use {token}."}, call_id="outer")], *script, DONE
     desk = Desk(gateway, *script, tools=[log_in])
+    if nested:
+        desk.tools = [Agent("payer", model=desk.model, tools=desk.tools).as_tool("payer", "Pays.")]
     desk.pauses(input=f"Use {token}.")
     assert token not in json.dumps(gateway.client().inspect("t").state)
     gateway.approve("t")
     assert desk.run().output == "Done."
     assert desk.paid == [100]
-    assert "redacted_argument" in desk.told()[-1]
+    assert "redacted_argument" in desk.model.calls[-1 - nested].input[-1]["output"]
 
 
 @pytest.mark.parametrize("context", [{"user": "private", "pool": object()}, object(), None])

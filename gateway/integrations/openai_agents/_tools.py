@@ -1,8 +1,4 @@
-"""Keeps an OpenAI Agents SDK run in the gateway, and puts its tools behind the effect gate.
-
-A guarded tool always pauses the run, so that its `RunState` is saved before anything happens. The approval inside that
-state only lets the SDK call the tool. Whether the tool acts is the gateway's decision, made at that moment.
-"""
+"""Tools behind the effect gate."""
 
 import asyncio
 import dataclasses
@@ -14,45 +10,21 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from agents import FunctionTool, ToolApprovalItem, function_tool
+from agents.function_schema import function_schema
+from agents.tool_context import ToolContext
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from gateway import AsyncClient, AsyncTask, ConfigurationError, Denied, EffectContext, EffectFailed, EffectMismatch
-
-try:
-    from agents import (
-        Agent,
-        FunctionTool,
-        RunContextWrapper,
-        Runner,
-        RunResult,
-        RunState,
-        ToolApprovalItem,
-        function_tool,
-    )
-    from agents.function_schema import function_schema
-    from agents.tool_context import ToolContext
-except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError("this needs an extra: pip install 'checkpoint-gateway[openai-agents]'") from missing
-
-__all__ = ["AgentRun", "current_effect", "guarded_tool", "run_agent"]
 
 _FOR_THE_MODEL = {"action_rejected", "action_repeated", "action_unlisted", "redacted_argument"}
 """Denials that waiting will not cure. The model is told, and may try something else."""
 _EFFECT_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}")
 
 
-@dataclass(frozen=True)
-class AgentRun:
-    """A finished run as the gateway stored it: plain JSON, without its secrets."""
-
-    output: Any = field(repr=False)
-    items: list[Any] = field(repr=False)
-    """The whole conversation. Add a message to it to make the next task's input."""
-
-
 @dataclass
-class _Leg:
+class Leg:
     """A stretch of a run, from one release of its state to the next pause."""
 
     client: AsyncClient
@@ -62,7 +34,7 @@ class _Leg:
     failure: Exception | None = None
 
 
-_leg: ContextVar[_Leg] = ContextVar("gateway_leg")
+current_leg: ContextVar[Leg] = ContextVar("gateway_leg")
 _effect: ContextVar[EffectContext] = ContextVar("gateway_effect")
 
 
@@ -94,14 +66,14 @@ def guarded_tool(
         tool = function_tool(
             function, name_override=name, description_override=description, failure_error_function=None
         )
-        guard = _Guard(action, key, reconcile, function_schema(function).params_pydantic_model, tool.on_invoke_tool)
+        guard = Guard(action, key, reconcile, function_schema(function).params_pydantic_model, tool.on_invoke_tool)
         return dataclasses.replace(tool, on_invoke_tool=guard, needs_approval=True)
 
     return decorate
 
 
 @dataclass(frozen=True)
-class _Guard:
+class Guard:
     name: str
     key: Callable[[dict[str, Any]], str] | None
     reconcile: Callable[[EffectContext], Any] | None
@@ -119,7 +91,7 @@ class _Guard:
         return {"name": self.name, "arguments": parsed}
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        leg = _leg.get(None)
+        leg = current_leg.get(None)
         if leg is None:
             raise ConfigurationError("a guarded tool runs only under run_agent; call that in place of Runner.run")
         # One at a time: when a call raises, the SDK cancels the others, and none of them should be in mid-effect.
@@ -132,7 +104,7 @@ class _Guard:
                 leg.failure = error
                 raise
 
-    async def _perform(self, leg: _Leg, context: ToolContext[Any], arguments: str) -> Any:
+    async def _perform(self, leg: Leg, context: ToolContext[Any], arguments: str) -> Any:
         ran = False
 
         async def run(effect: EffectContext) -> Any:
@@ -173,84 +145,10 @@ def _exact_integer(digits: str) -> int:
     return int(digits)
 
 
-async def run_agent(
-    client: AsyncClient,
-    task_id: str,
-    agent: Agent[Any],
-    input: str | list[Any],
-    *,
-    wait: float = 0,
-    context: Any = None,
-    **options: Any,
-) -> AgentRun:
-    """Run the agent as this task, or carry on from where it paused. Once it has finished, return what it answered.
-
-    Raises Denied while a call awaits approval, after `wait` seconds; call again later, from any process. `context` is
-    never saved. `options` go to `Runner.run`.
-    """
-    if not isinstance(client, AsyncClient):
-        raise ConfigurationError("run_agent takes an AsyncClient, since the Agents SDK runs under asyncio")
-    try:
-        task = await client.open(task_id, {}, wait=wait, agent={"type": "openai-agents"})
-    except Denied as denial:
-        state = (await client.inspect(task_id)).state if "task_closed" in denial.codes else None
-        if isinstance(state, dict) and "finished" in state:
-            return AgentRun(**state["finished"])
-        raise
-    if not isinstance(task.state, dict) or task.state.keys() - {"paused", "finished"}:
-        raise ConfigurationError("the task holds another program's state; give this run a task id of its own")
-    while "finished" not in task.state:
-        leg = _Leg(client, task, wait)
-        if "paused" in task.state:
-            result = await _run(leg, agent, await _unpaused(agent, task.state["paused"], context), **options)
-        else:
-            result = await _run(leg, agent, input, context=context, **options)
-        if result.interruptions:
-            actions = [action for call in result.interruptions if (action := _guard_of(call).action(call.arguments))]
-            paused = result.to_state()
-            await task.save({"paused": _without_context(paused)}, record=task.record | {"next_actions": actions})
-            # Through the gate again, which holds the run until every one of these calls is approved or rejected.
-            task = await client.resume(task_id, wait=wait)
-        else:
-            finished = to_jsonable_python({"output": result.final_output, "items": result.to_input_list()})
-            await task.save({"finished": finished}, record=task.record | {"next_actions": []})
-    await task.complete()
-    return AgentRun(**(await client.inspect(task_id)).state["finished"])
-
-
-async def _run(leg: _Leg, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-    earlier = _leg.set(leg)
-    try:
-        result = await Runner.run(agent, input, **options)
-    except Exception:
-        if leg.failure is None:
-            raise
-    finally:
-        _leg.reset(earlier)
-    if leg.failure is not None:  # the SDK wraps it, or hides it if the tool belongs to a nested agent
-        raise leg.failure
-    return result
-
-
-def _without_context(state: RunState[Any, Any]) -> dict[str, Any]:
-    saved = state.to_json(context_serializer=lambda _: {})
-    saved["context"]["context"] = {}
-    plain: dict[str, Any] = to_jsonable_python(saved)
-    return plain
-
-
-async def _unpaused(agent: Agent[Any], saved: dict[str, Any], context: Any) -> RunState[Any, Any]:
-    state = await RunState.from_json(agent, saved, context_override=RunContextWrapper(context))
-    for call in state.get_interruptions():
-        _guard_of(call)
-        state.approve(call)
-    return state
-
-
-def _guard_of(call: ToolApprovalItem) -> _Guard:
+def guard_of(call: ToolApprovalItem) -> Guard:
     for tool in call.agent.tools:
         guard = getattr(tool, "on_invoke_tool", None)
-        if isinstance(guard, _Guard) and tool.name == call.name:
+        if isinstance(guard, Guard) and tool.name == call.name:
             return guard
     raise ConfigurationError(
         f"the tool {call.name} needs approval, which only the gateway gives here; make it with @guarded_tool"

@@ -1,0 +1,118 @@
+"""Runs an agent from pause to pause, with its `RunState` in the gateway."""
+
+import copy
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents import Agent, RunContextWrapper, Runner, RunResult, RunState
+from pydantic_core import to_jsonable_python
+
+from gateway import AsyncClient, ConfigurationError, Denied
+from gateway.integrations.openai_agents._tools import Leg, current_leg, guard_of
+
+
+@dataclass(frozen=True)
+class AgentRun:
+    """A finished run as the gateway stored it: plain JSON, without its secrets."""
+
+    output: Any = field(repr=False)
+    items: list[Any] = field(repr=False)
+    """The whole conversation. Add a message to it to make the next task's input."""
+
+
+async def run_agent(
+    client: AsyncClient,
+    task_id: str,
+    agent: Agent[Any],
+    input: str | list[Any],
+    *,
+    wait: float = 0,
+    context: Any = None,
+    **options: Any,
+) -> AgentRun:
+    """Run the agent as this task, or carry on from where it paused. Once it has finished, return what it answered.
+
+    Raises Denied while a call awaits approval, after `wait` seconds; call again later, from any process. `context` is
+    never saved. `options` go to `Runner.run`.
+    """
+    if not isinstance(client, AsyncClient):
+        raise ConfigurationError("run_agent takes an AsyncClient, since the Agents SDK runs under asyncio")
+    try:
+        task = await client.open(task_id, {}, wait=wait, agent={"type": "openai-agents"})
+    except Denied as denial:
+        state = (await client.inspect(task_id)).state if "task_closed" in denial.codes else None
+        if isinstance(state, dict) and "finished" in state:
+            return AgentRun(**state["finished"])
+        raise
+    if not isinstance(task.state, dict) or task.state.keys() - {"paused", "finished"}:
+        raise ConfigurationError("the task holds another program's state; give this run a task id of its own")
+    while "finished" not in task.state:
+        leg = Leg(client, task, wait)
+        if "paused" in task.state:
+            result = await _run(leg, agent, await _unpaused(agent, task.state["paused"], context), **options)
+        else:
+            result = await _run(leg, agent, input, context=context, **options)
+        if result.interruptions:
+            actions = [action for call in result.interruptions if (action := guard_of(call).action(call.arguments))]
+            paused = result.to_state()
+            await task.save({"paused": _without_context(paused)}, record=task.record | {"next_actions": actions})
+            # Through the gate again, which holds the run until every one of these calls is approved or rejected.
+            task = await client.resume(task_id, wait=wait)
+        else:
+            finished = to_jsonable_python({"output": result.final_output, "items": result.to_input_list()})
+            await task.save({"finished": finished}, record=task.record | {"next_actions": []})
+    await task.complete()
+    return AgentRun(**(await client.inspect(task_id)).state["finished"])
+
+
+async def _run(leg: Leg, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+    earlier = current_leg.set(leg)
+    try:
+        result = await Runner.run(agent, input, **options)
+    except Exception:
+        if leg.failure is None:
+            raise
+    finally:
+        current_leg.reset(earlier)
+    if leg.failure is not None:  # the SDK wraps it, or hides it if the tool belongs to a nested agent
+        raise leg.failure
+    return result
+
+
+def _without_context(state: RunState[Any, Any]) -> dict[str, Any]:
+    saved = state.to_json(context_serializer=lambda _: {})
+    saved["context"]["context"] = {}
+    plain: dict[str, Any] = to_jsonable_python(saved)
+    return plain
+
+
+async def _unpaused(agent: Agent[Any], saved: dict[str, Any], context: Any) -> RunState[Any, Any]:
+    saved = copy.deepcopy(saved)
+    _refresh_fingerprints(saved)
+    state = await RunState.from_json(agent, saved, context_override=RunContextWrapper(context))
+    for call in state.get_interruptions():
+        guard_of(call)
+        state.approve(call)
+    return state
+
+
+def _refresh_fingerprints(saved: Any) -> None:
+    """The SDK keeps a hash of each call's arguments, and refuses to load a state in which redaction changed them.
+
+    The gateway's seal and the effect gate already do that hash's job. Runs of nested agents lie deeper in the state.
+    """
+    try:
+        from agents._tool_invocation import tool_invocation_identity_and_scope as identify
+    except ImportError:  # it is private; without it, only a run with a redacted argument fails to load
+        return
+    if isinstance(saved, dict) and "$schemaVersion" in saved and "model_responses" in saved:
+        records = saved["context"].get("tool_invocations", {})
+        calls = [item for response in saved["model_responses"] for item in response["output"]]
+        for call, role in itertools.product(calls, (None, "handoff")):
+            _, call_id, scope, fingerprint = identify(call, invocation_role=role) or ("", "", "", "")
+            if call_id in records and records[call_id]["approval_scope"] == scope:
+                records[call_id]["fingerprint"] = fingerprint
+    for member in saved.values() if isinstance(saved, dict) else saved:
+        if isinstance(member, dict | list):
+            _refresh_fingerprints(member)
