@@ -1,14 +1,14 @@
 """`gateway approval`."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gateway.cli import calls, common, options, showing
 from gateway.cli.common import Connection, Json, connected
 from gateway.cli.options import ExpiresIn, Note, TaskId, Yes
-from gateway.model.errors import Denied, Gone, InvalidValue, NotFound
+from gateway.model.errors import Denied, Gone, IntegrityError, InvalidValue, NotFound
 from gateway.model.responses import Approval, PendingAction, TaskView
 
 app = common.group("See exactly what agents are about to do, and approve or reject it.")
@@ -31,18 +31,19 @@ def list_pending(
 ) -> None:
     """Show pending actions, with their exact arguments, digests and approvals."""
     with calls.opened(connection) as api:
-        views = _open_tasks(api) if task is None else [api.call("view", {"task": task})]
-    found = [
-        (view.task_id, action)
-        for view in views
-        for action in view.pending_actions
-        if everything or (action.approvals_required and action.status != "started")
-    ]
+        views = _open_tasks(api, everything) if task is None else [api.call("view", {"task": task})]
+        found = [
+            (view.task_id, action)
+            for view in views
+            for action in view.pending_actions
+            if everything or (action.approvals_required and action.status != "started")
+        ]
+        objectives = {} if as_json else {name: _objective(api, name) for name in dict(found)}
     if as_json:
         common.print_json({"pending_actions": [{"task_id": name, **dict(action)} for name, action in found]})
         return
     for name, action in found:
-        showing.pending_action(name, action)
+        showing.pending_action(name, action, objectives[name])
         common.say()
     common.hint("Answer with `gateway approval approve TASK DIGEST`, or `reject`." if found else "Nothing is pending.")
 
@@ -105,8 +106,8 @@ def withdraw(
     showing.done("Withdrew", f"{approval}.")
 
 
-def _open_tasks(api: calls.Api) -> list[TaskView]:
-    tasks, _ = api.pages("list_tasks", {}, "after", 500, None, pending=True)
+def _open_tasks(api: calls.Api, everything: bool) -> list[TaskView]:
+    tasks, _ = api.pages("list_tasks", {}, "after", 500, None, pending=True, needs_approval=not everything)
     views, hidden = [], 0
     for task in tasks:
         if task.status in ("active", "paused"):
@@ -120,6 +121,14 @@ def _open_tasks(api: calls.Api) -> list[TaskView]:
     return views
 
 
+def _objective(api: calls.Api, task: str) -> Any:
+    """Policy may keep it from someone who can still judge the action."""
+    try:
+        return api.call("objective", {"task": task}).objective
+    except (Denied, NotFound, Gone, IntegrityError):
+        return None
+
+
 def _chosen(api: calls.Api, task: str, verb: str, yes: bool, *, err: bool) -> str:
     """The digest of what the person was shown, so that an action that changes meanwhile is not the one approved."""
     view: TaskView = api.call("view", {"task": task})
@@ -129,6 +138,6 @@ def _chosen(api: calls.Api, task: str, verb: str, yes: bool, *, err: bool) -> st
             f"{len(waiting) or 'no'} actions of {task} await approval; give the digest of the one you mean, "
             f"from `gateway approval list {task}`"
         )
-    showing.pending_action(task, waiting[0], err=err)
+    showing.pending_action(task, waiting[0], _objective(api, task), err=err)
     options.confirm(f"{verb} this action?", yes, "give the action's digest after the task's id")
     return waiting[0].digest

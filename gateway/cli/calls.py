@@ -9,6 +9,8 @@ from gateway.cli.common import Connection
 from gateway.client._flows import run_blocking
 from gateway.client._session import Session
 
+_LISTED_IN = {"list_tasks": "tasks", "history": "checkpoints", "timeline": "events"}
+
 
 @dataclass(frozen=True)
 class Api:
@@ -34,7 +36,7 @@ class Api:
         items: list[Any] = []
         while True:
             page = self.call(route, path, **fields, limit=size if limit is None else min(size, limit - len(items)))
-            items += page.tasks if route == "list_tasks" else page.checkpoints
+            items += getattr(page, _LISTED_IN[route])
             if page.next is None or len(items) == limit:
                 return items, page.next
             fields[cursor] = page.next

@@ -47,7 +47,7 @@ def redact(
 
 
 def _read(file: Path, as_text: bool) -> tuple[Any, bool]:
-    """The value, and whether it is plain text. Broken JSON is an error, since as text it would be redacted otherwise."""
+    """The value, and whether it is plain text. Broken JSON is an error: text is redacted by other rules."""
     data, source, suffix = common.read_bytes(file, files.LARGEST_FILE), files.name_of(file), file.suffix.lower()
     text = _decoded(data, source)
     if not as_text and (suffix == ".json" or text.lstrip().startswith(("{", "[", '"'))):

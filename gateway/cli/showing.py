@@ -8,7 +8,7 @@ from typing import Any
 from gateway.cli.common import counted, json_text, say
 from gateway.model.errors import Denied
 from gateway.model.identity import Identity
-from gateway.model.responses import Difference, PendingAction, Redaction, Rejection
+from gateway.model.responses import Difference, PendingAction, Redaction, Rejection, TaskEvent
 
 _NEXT_STEPS = {
     "approval_required": "With an approver's token: gateway approval approve {task}",
@@ -53,7 +53,7 @@ def brief(action: dict[str, Any]) -> str:
     return f"{action['name']} {json_text(action.get('arguments', {}))}"
 
 
-def pending_action(task: str, pending: PendingAction, *, err: bool = False) -> None:
+def pending_action(task: str, pending: PendingAction, objective: Any = None, *, err: bool = False) -> None:
     """All of it, uncut: this is what a person approves."""
     arguments = pending.action.get("arguments", {})
     status = pending.status.replace("_", " "), "green" if pending.status == "ready" else "yellow"
@@ -61,6 +61,10 @@ def pending_action(task: str, pending: PendingAction, *, err: bool = False) -> N
     json_field("arguments", arguments, err=err)
     if not json_text(arguments).isascii():  # a Cyrillic letter in an account number looks like a Latin one
         field("in ASCII", json.dumps(arguments), err=err)
+    if objective is not None:
+        field("agent's aim", json_text(objective), err=err)
+    for reason in pending.why:
+        field("policy", reason, err=err)
     field("digest", pending.digest, err=err)
     field("approvals", f"{pending.approvals_valid} of {pending.approvals_required}", err=err)
     for approval in pending.approvals:
@@ -73,6 +77,20 @@ def pending_action(task: str, pending: PendingAction, *, err: bool = False) -> N
 def rejection(rejected: Rejection, *, err: bool = False) -> None:
     note = f": {rejected.note}" if rejected.note else ""
     say("  ", ("rejected", "red"), f" {brief(rejected.action)} by {who(rejected.by)}{note}", err=err)
+
+
+def event_row(event: TaskEvent) -> list[object]:
+    details = [
+        "DAMAGED" if event.damaged else None,
+        event.action,
+        event.effect_key,
+        *event.checkpoints,
+        *(reason.code for reason in event.reasons),
+        f"to {who(event.target)}" if event.target else None,
+        event.note and json_text(event.note),
+    ]
+    what = f"{event.type} {event.operation or ''}".strip()
+    return [when(event.time), what, event.actor and who(event.actor), event.outcome, " ".join(filter(None, details))]
 
 
 def add_next_steps(denial: Denied, task: str) -> None:

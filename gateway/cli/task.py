@@ -21,6 +21,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
         "list": reading.list_tasks,
         "show": reading.show,
         "history": reading.history,
+        "timeline": reading.timeline,
         "inspect": reading.inspect,
         "diff": reading.diff,
         "replay": reading.replay,

@@ -81,6 +81,7 @@ def show(connection: Connection, task: TaskId, as_json: Json = False) -> None:
         "checkpoint": view.checkpoint_id,
         "scopes": " ".join(view.scopes) or "none",
         "tags": ", ".join(view.tags),
+        "retention": "legal hold" if view.legal_hold else view.archived and "archived",
         "created": showing.when(view.created_at),
         "updated": showing.when(view.updated_at),
         "reviewed": review and f"{showing.when(review.at)} by {showing.who(review.by)} ({review.kind})",
@@ -117,6 +118,27 @@ def history(
         ["SEQ", "CHECKPOINT", "SAVED", "BYTES", "NOTES"],
         ([one.seq, one.checkpoint_id, showing.when(one.saved_at), one.size, _notes(one)] for one in found),
     )
+    if more is not None:
+        common.hint(f"For more, add --before {more}, or --all.")
+
+
+def timeline(
+    connection: Connection,
+    task: TaskId,
+    looks: Annotated[bool, typer.Option("--looks", help="Include the calls that only looked at the task.")] = False,
+    before: Annotated[str | None, typer.Option(metavar="PLACE", help="Where the previous page ended.")] = None,
+    limit: _Limit = 50,
+    everything: _All = False,
+    as_json: Json = False,
+) -> None:
+    """List who did what to a task, newest first, with denials and notes."""
+    with calls.opened(connection) as api:
+        most = None if everything else limit
+        events, more = api.pages("timeline", {"task": task}, "before", 200, most, looks=looks, before=before)
+    if as_json:
+        common.print_json({"events": events, "next": more})
+        return
+    common.table(["TIME", "EVENT", "BY", "OUTCOME", "DETAILS"], map(showing.event_row, events))
     if more is not None:
         common.hint(f"For more, add --before {more}, or --all.")
 

@@ -6,7 +6,7 @@ import typer
 
 from gateway.cli import calls, common, options, showing
 from gateway.cli.common import Connection, Json
-from gateway.cli.leases import Lease
+from gateway.cli.leases import Lease, LeaseFile
 from gateway.cli.options import Note, Scopes, TaskId, Yes
 from gateway.model.errors import InvalidValue
 from gateway.model.responses import TaskSummary
@@ -77,9 +77,12 @@ def set_scopes(
     _steer(connection, "set_scopes", task, "Set the scopes of", as_json, scopes=scopes or [], note=note)
 
 
-def complete(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
-    """Mark a task finished."""
-    _steer(connection, "complete", task, "Completed", as_json, note=note)
+def complete(
+    connection: Connection, task: TaskId, note: Note = None, lease_file: LeaseFile = None, as_json: Json = False
+) -> None:
+    """Mark a task finished. With `--lease-file`, a worker that has been replaced is refused."""
+    lease = Lease(connection, task, lease_file).require() if lease_file else None
+    _steer(connection, "complete", task, "Completed", as_json, note=note, lease=lease)
 
 
 def terminate(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:

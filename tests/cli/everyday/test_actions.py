@@ -17,6 +17,15 @@ def test_an_approver_sees_all_of_an_action_and_the_terminal_obeys_none_of_it(age
     assert json.dumps(arguments) in shown
 
 
+def test_the_queue_holds_what_needs_approval_with_the_agents_aim(agent, approver):
+    agent.save("t", 1, "--record", json.dumps({"objective": "settle the claim", "next_actions": [PAYOUT]}))
+    agent.declare("routine", {"name": "claims.assess"})
+    queue = approver("approval", "list").stdout
+    assert "settle the claim" in queue
+    assert "routine" not in queue
+    assert "routine" in approver("approval", "list", "--all").stdout
+
+
 def test_a_note_cannot_forge_a_line(agent, approver):
     agent.declare("t", PAYOUT)
     approver("approval", "reject", "t", "--yes", "--note", "no\nResumed\x1b[1A")

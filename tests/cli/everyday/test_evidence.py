@@ -42,7 +42,7 @@ def test_changed_or_incomplete_evidence_exits_1_and_other_files_exit_2(export, k
     for data, code in ((good.replace(b'"bot"', b'"eve"', 1), 1), (good[:-200], 1), (b"", 1), (b"a,b\n1,2\n", 2)):
         run("verify", "-", "--keys", keys, stdin=data, code=code)
     failed = run("verify", "-", "--keys", keys, "--json", stdin=good.replace(b'"bot"', b'"eve"', 1), code=1)
-    assert json.loads(failed.stdout)["record"] == 0
+    assert json.loads(failed.stdout)["line"] == good[: good.index(b'"bot"')].count(b"\n") + 1
     assert "missing.jsonl" in run("verify", "missing.jsonl", "--keys", keys, code=2).stderr
     run("verify", "evidence.jsonl", "--keys", "evidence.jsonl", code=2)
 

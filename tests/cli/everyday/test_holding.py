@@ -56,6 +56,7 @@ def test_workers_with_their_own_lease_files_fence_each_other_off(agent):
     agent("task", "resume", "t", "--lease-file", "second")
     assert agent.save("t", 2, "--lease-file", "first", code=1)["code"] == "fenced"
     assert agent.save("t", 2, "--lease-file", "second")["seq"] == 2
+    assert agent.json("task", "complete", "t", "--lease-file", "first", code=1)["code"] == "fenced"
     assert "lease of t" in agent.save("other", 1, "--lease-file", "second", code=2)["detail"]
 
 

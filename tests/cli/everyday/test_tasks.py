@@ -72,6 +72,17 @@ def test_an_operator_steers_a_task(gateway, agent, operator):
     assert operator.json("task", "terminate", "t")["status"] == "terminated"
 
 
+def test_the_timeline_shows_notes_and_denials_in_pages(agent, operator):
+    agent.save("t", 1)
+    operator("task", "pause", "t", "--note", "looks odd")
+    agent("task", "resume", "t", code=1)
+    shown = operator("task", "timeline", "t").stdout
+    assert shown.index("task_paused") < shown.index("looks odd")
+    whole = operator.json("task", "timeline", "t")["events"]
+    first = operator.json("task", "timeline", "t", "--limit", 2)
+    assert first["events"] + operator.json("task", "timeline", "t", "--before", first["next"])["events"] == whole
+
+
 def test_nothing_is_removed_without_a_yes(agent, operator):
     first = agent.save("t", 1)["checkpoint_id"]
     agent.save("t", 2)
