@@ -150,7 +150,8 @@ def _compare_objects(old: _Object, new: _Object, path: list[str | int]) -> list[
             break
         kept, previous = kept + 1, places.pop(key)
         changes += _compare(old.members[previous], member, [*path, key])
-    if not kept and places:
+    replaced = sum(change["op"] == "set" and len(change["path"]) == len(path) + 1 for change in changes)
+    if replaced == kept and (kept or places):  # nothing of the old object is left
         return None
     changes += [{"op": "remove", "path": [*path, key]} for key in places]
     added = zip(new.keys[kept:], new.members[kept:], strict=True)

@@ -1,7 +1,6 @@
 """Secrets that never leave the process: replaced by placeholders on the way out, and put back after a release."""
 
 import json
-import marshal
 import os
 import re
 import threading
@@ -52,7 +51,8 @@ class _Known:
     def of(cls, placeholders: dict[str, str]) -> "_Known":
         values = sorted(placeholders, key=len, reverse=True)
         choices = [re.escape(v) if len(v) >= _SHORTEST_INSIDE_TEXT else rf"\A{re.escape(v)}\Z" for v in values]
-        needles = [text.encode(errors="surrogatepass") for text in (PLACEHOLDER_PREFIX, *values)]
+        in_json = (json.dumps(text, ensure_ascii=False)[1:-1] for text in (PLACEHOLDER_PREFIX, *values))
+        needles = [text.encode(errors="surrogatepass") for text in in_json]
         return cls(placeholders, re.compile("|".join([*choices, _LOOK_ALIKE])), needles)
 
 
@@ -111,13 +111,12 @@ class Secrets:
         """Plain JSON without the secrets, or InvalidValue. It is a copy, unless the caller `owned` the value."""
         known = self._current()
         try:
-            jsonvalue.check(value, root)
+            text = jsonvalue.check(value, root).text
         except InvalidValue:
             pass  # perhaps only a SecretStr
         else:
-            flat = marshal.dumps(value, 2)
-            if not any(needle in flat for needle in known.needles):
-                return value if owned else marshal.loads(flat)
+            if not any(needle in text for needle in known.needles):
+                return value if owned else jsonvalue.decode(text)
         hidden = _rewrite(value, lambda leaf: self._hide_leaf(leaf, known), [root], found)
         jsonvalue.check(hidden, root)
         return hidden
@@ -141,7 +140,7 @@ class Secrets:
 
     def _reveal(self, value: Any) -> Any:
         """Undo `_hide` as far as this client may. Returns the same object if there is nothing to undo."""
-        flat = marshal.dumps(value, 2)
+        flat = jsonvalue.encode(value)
         if PLACEHOLDER_PREFIX.encode() not in flat or not re.search(_LOOK_ALIKE.encode(), flat):
             return value
         resolved: dict[str, str] = {}

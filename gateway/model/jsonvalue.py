@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,6 +19,14 @@ MAX_DEPTH = 300
 
 _MAX_INTEGER = 10**4000  # Python refuses to print integers much longer than this
 _HARMLESS_KEY = re.compile(r"[A-Za-z_][A-Za-z_-]{0,23}[0-9]{0,2}")
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None), dict, list})
+_LARGEST_QUICK_PARSE = 4 * 2**20  # orjson's parser takes many times the text in memory
+_NOT_CANONICAL: Any = object()
+
+
+class Checked(NamedTuple):
+    text: bytes
+    depth: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,8 @@ class _Unacceptable(Exception):
 
 def parse(data: bytes | bytearray, what: str = "the body") -> Any:
     """Decode JSON from outside. Pass the result to `check`, which reports duplicate keys and inexact numbers."""
+    if (value := _canonical(data)) is not _NOT_CANONICAL:
+        return value
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
         return json.loads(text, object_pairs_hook=_object, parse_float=_float)
@@ -57,12 +68,20 @@ def parse(data: bytes | bytearray, what: str = "the body") -> Any:
         raise InvalidValue(f"{what} holds an integer of over 4,000 digits; send it as a string") from None
 
 
-def check(value: Any, root: str, max_depth: int = MAX_DEPTH) -> None:
+def check(value: Any, root: str, max_depth: int = MAX_DEPTH) -> Checked:
     """Refuse anything that would not come back from JSON exactly as it is."""
     try:
-        _check(value, max_depth)
+        text = orjson.dumps(value)  # refuses bad keys, lone surrogates, huge integers and a value that holds itself
+    except orjson.JSONEncodeError:
+        pass
+    else:
+        if (depth := _plain_depth(value)) is not None and depth <= max_depth:
+            return Checked(text, depth)
+    try:
+        _check(value, max_depth)  # slower, but it has the last word and knows the path
     except _Unacceptable as problem:
         raise InvalidValue(f"{path_text(root, reversed(problem.steps_outward))} {problem.why}") from None
+    return Checked(encode(value), _plain_depth(value) or 0)
 
 
 def encode(value: Any) -> bytes:
@@ -74,8 +93,9 @@ def encode(value: Any) -> bytes:
 
 
 def decode(data: bytes) -> Any:
-    """Read what `encode` wrote. Not orjson, which turns large integers into floats."""
-    return json.loads(data)
+    """Read what `encode` wrote."""
+    value = _canonical(data)
+    return json.loads(data) if value is _NOT_CANONICAL else value
 
 
 def path_text(root: str, steps: Iterable[str | int]) -> str:
@@ -87,6 +107,37 @@ def path_text(root: str, steps: Iterable[str | int]) -> str:
     if len(parts) > 16:
         parts[12:-2] = ["..."]
     return (root + "".join(parts)).removeprefix(".") or "the value"
+
+
+def _canonical(data: bytes | bytearray) -> Any:
+    """orjson silently drops a duplicate key and rounds a large integer. It did neither if it writes the same text."""
+    if len(data) <= _LARGEST_QUICK_PARSE:
+        try:
+            value = orjson.loads(data)
+            if orjson.dumps(value) == data:
+                return value
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            pass
+    return _NOT_CANONICAL
+
+
+def _plain_depth(value: Any) -> int | None:
+    """None if it holds a type or a float that JSON lacks. A level at a time, so that the loops run in C."""
+    depth, level = 0, [value]
+    while level:
+        kinds = set(map(type, level))
+        if not kinds <= _PLAIN_TYPES:
+            return None
+        if float in kinds and not all(math.isfinite(member) for member in level if type(member) is float):
+            return None
+        if dict not in kinds and list not in kinds:
+            break
+        if len(kinds) > 1:
+            level = [member for member in level if type(member) is not str]
+        objects = [member for member in level if type(member) is dict] if dict in kinds else []
+        arrays = [member for member in level if type(member) is list] if list in kinds else []
+        depth, level = depth + 1, [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(arrays)]
+    return depth
 
 
 def _check(value: Any, depth_left: int) -> None:

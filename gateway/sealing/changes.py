@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.model.errors import InvalidValue
-from gateway.model.jsonvalue import decode, encode
+from gateway.model.jsonvalue import decode
 from gateway.model.requests import Change
 from gateway.sealing import tree
 from gateway.sealing.chunks import Chunks
@@ -57,8 +57,7 @@ def _apply(chunks: Chunks, holder: list[Any], change: Change) -> None:
         parent, step = _open(chunks, parent, step), next_step
         if not isinstance(parent, dict if isinstance(step, str) else list):
             raise LookupError
-    # Copied, because a later change may edit it and in-process callers still own the original.
-    given = decode(encode(change.value if change.op == "set" else change.values))
+    given = change.value if change.op == "set" else change.values
     if change.op == "set":
         parent[step] = given
     elif change.op == "remove":
@@ -90,6 +89,8 @@ def _open(chunks: Chunks, parent: Any, step: str | int) -> Any:
         value = _Opened(_members(chunks, index)) if index else decode(tree.read(chunks, value.name))
     elif isinstance(value, _Extended):
         value = _Opened([*_members(chunks, value.index), *value.items])
+    elif isinstance(value, dict | list):
+        value = value.copy()  # it may be an earlier change's value, which an in-process caller still owns
     parent[step] = value
     return value.members if isinstance(value, _Opened) else value
 

@@ -91,6 +91,15 @@ class LastRelease(Record):
     at: float
 
 
+class LastSave(Record):
+    """All that a save of changes needs to know of the head, so that it need not be loaded and verified."""
+
+    id: str
+    state: str
+    size: int
+    rules: str
+
+
 class TaskRecord(Record):
     name: str
     status: Literal["active", "paused", "completed", "terminated", "deleted"] = "active"
@@ -127,6 +136,7 @@ class TaskRecord(Record):
     """The holder has seen this checkpoint and those above `lease_seq`, and may send changes against no other."""
     spent_tokens: list[str] = []
     last_release: LastRelease | None = None
+    last_save: LastSave | None = None
 
     seq: int = 0
     head: str = ""

@@ -16,6 +16,7 @@ from gateway.service.checkpoints import Checkpoint
 from gateway.service.cleaning import Cleaner, refuse_secret_ids
 from gateway.service.distrust import Distrusted
 from gateway.service.holding import require_good_standing, require_holder
+from gateway.service.records import LastSave
 from gateway.service.scene import Scene
 from gateway.service.task import OpenTask
 from gateway.service.validation import require_state_size
@@ -72,6 +73,7 @@ def _save(
         if not ask.namespace:
             spent = pending.declare(task, about.get("record", {}))
             record.instruction = None
+            record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
         record.tags = about.get("tags", record.tags)
         record.agent_type = about.get("agent", {}).get("type", record.agent_type)
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
@@ -99,21 +101,15 @@ def _about(scene: Scene, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
 def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> Stored:
     if ask.base is None or ask.changes is None:
         return tree.store(task.family.chunks, cleaner.field("state"))
-    try:
-        base = checkpoints.load(scene, task, ask.base)
-    except (Gone, NotFound):
-        raise _unusable("the base checkpoint is gone") from None
-    except Distrusted:
-        raise _unusable("the base checkpoint was sealed by a compromised key") from None
-    # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
-    if base.seq <= task.record.lease_seq and base.id != task.record.lease_checkpoint:
-        raise _unusable("this lease has neither resumed nor saved the base checkpoint")
-    if base.about["rules"] != _rules(scene):
+    base = task.record.last_save
+    if base is None or not base.id == ask.base == task.record.head:
+        base = _earlier_base(scene, task, ask.base)
+    if base.rules != _rules(scene):
         raise _unusable("the redaction rules have changed since the base checkpoint")
     try:
         return apply_changes(
             task.family.chunks,
-            Stored(base.manifest.state, base.size),
+            Stored(base.state, base.size),
             ask.changes,
             lambda value, path: cleaner.value(value, ("state", *path)),
         )
@@ -121,6 +117,19 @@ def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> S
         if not scene.locked:
             raise
         raise _unusable("the base checkpoint is damaged") from None
+
+
+def _earlier_base(scene: Scene, task: OpenTask, checkpoint_id: str) -> LastSave:
+    try:
+        base = checkpoints.load(scene, task, checkpoint_id)
+    except (Gone, NotFound):
+        raise _unusable("the base checkpoint is gone") from None
+    except Distrusted:
+        raise _unusable("the base checkpoint was sealed by a compromised key") from None
+    # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
+    if base.seq <= task.record.lease_seq and base.id != task.record.lease_checkpoint:
+        raise _unusable("this lease has neither resumed nor saved the base checkpoint")
+    return LastSave(id=base.id, state=base.manifest.state, size=base.size, rules=base.about["rules"])
 
 
 def _unusable(cause: str) -> Conflict:

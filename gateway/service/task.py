@@ -103,7 +103,7 @@ class OpenTask:
         """End the lease, and with it the holder's grants and every unredeemed token."""
         self.record.epoch += 1
         self.record.holder = None
-        self.record.last_release = None
+        self.record.last_release = self.record.last_save = None
 
     def stop_for_review(self) -> None:
         """For when authority may have been lost, so that nothing in the record can be relied on to be unspent."""

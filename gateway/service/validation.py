@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from gateway.model import jsonvalue, limits
 from gateway.model.errors import InvalidValue, TooLarge
 from gateway.model.limits import Limits
-from gateway.model.requests import TASK_ID_PATTERN, Attach, Request, Save
+from gateway.model.requests import TASK_ID_PATTERN, Change, Request, Save
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
 
@@ -16,7 +16,6 @@ _NAME = re.compile(TASK_ID_PATTERN), "1 to 200 letters, digits or ._:@-, startin
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}"), "one that the gateway gave"
 _IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
 _SIZES = dict.fromkeys(("record", "metadata", "action"), limits.DESCRIPTION_BYTES) | {"result": limits.RESULT_BYTES}
-_CARRY_STATE = ("changes", "items")
 _PROBLEMS_SHOWN = 5
 
 
@@ -30,13 +29,14 @@ def validated(call: Call, bounds: Limits) -> Request | None:
     model = ROUTES[call.route].request
     if model is None:
         return None
-    _check_values(call.fields, bounds)
+    changes_depth = _check_values(call.fields, bounds)
     try:
         request = model.model_validate(call.fields)
     except ValidationError as error:
         problems = [_problem(details) for details in error.errors(include_input=False, include_url=False)]
         raise InvalidValue("; ".join(dict.fromkeys(problems[:_PROBLEMS_SHOWN]))) from None
-    _check_state(request, bounds)
+    if isinstance(request, Save) and request.changes:
+        _check_depth_at_paths(request.changes, changes_depth, bounds)
     return request
 
 
@@ -48,33 +48,35 @@ def require_state_size(size: int, bounds: Limits, what: str = "the state") -> No
         )
 
 
-def _check_values(fields: Any, bounds: Limits) -> None:
+def _check_values(fields: Any, bounds: Limits) -> int:
+    """Returns the depth of the changes, if there are any."""
     if type(fields) is not dict:
         jsonvalue.check(fields, "")
         raise InvalidValue("the body must be a JSON object; put its fields between braces")
-    jsonvalue.check(list(fields), "the body's field names")
+    depths = {"state": bounds.state_depth, "changes": bounds.state_depth + 2, "items": bounds.state_depth + 2}
+    changes_depth = 0
     for name, value in fields.items():
-        root = jsonvalue.path_text("", [name])
-        if name == "state":
-            jsonvalue.check(value, root, bounds.state_depth)
-        elif name in _CARRY_STATE:
-            jsonvalue.check(value, root, bounds.state_depth + 3)
-        else:
-            jsonvalue.check(value, root, limits.DESCRIPTION_DEPTH)
-        if name in _SIZES and len(jsonvalue.encode(value)) > _SIZES[name]:
+        if type(name) is not str or not name.isascii():
+            raise InvalidValue("the body has a field that no call takes; check the names against /openapi.json")
+        if name != "state" and type(value) is str and value.isascii() and len(value) < limits.KIB:
+            continue
+        text, depth = jsonvalue.check(
+            value, jsonvalue.path_text("", [name]), depths.get(name, limits.DESCRIPTION_DEPTH)
+        )
+        if name in _SIZES and len(text) > _SIZES[name]:
             raise TooLarge(f"{name} may take {_SIZES[name]:,} bytes; keep large content in the state, or elsewhere")
+        if name == "changes":
+            changes_depth = depth
+        elif name in depths:
+            require_state_size(len(text), bounds, "the state" if name == "state" else "the attachments")
+    return changes_depth
 
 
-def _check_state(request: Request, bounds: Limits) -> None:
-    if isinstance(request, Attach):
-        require_state_size(len(jsonvalue.encode([item.value for item in request.items])), bounds, "the attachments")
-    elif isinstance(request, Save) and request.changes is None:
-        require_state_size(len(jsonvalue.encode(request.state)), bounds)
-    elif isinstance(request, Save):
-        for number, change in enumerate(request.changes or ()):
-            value = change.value if change.op == "set" else change.values
-            if change.op != "remove":
-                jsonvalue.check(value, f"changes[{number}]", max(0, bounds.state_depth - len(change.path)))
+def _check_depth_at_paths(changes: list[Change], changes_depth: int, bounds: Limits) -> None:
+    for number, change in enumerate(changes):
+        room = max(0, bounds.state_depth - len(change.path))
+        if change.op != "remove" and changes_depth > room:
+            jsonvalue.check(change.value if change.op == "set" else change.values, f"changes[{number}]", room)
 
 
 def _problem(details: Any) -> str:
