@@ -19,20 +19,23 @@ def link(
     subject: Annotated[str, typer.Argument(help="Who signs in.")],
     role: Annotated[list[str], typer.Option(help="approver or operator. Repeat it for both.")],
     tenant: Annotated[str, typer.Option(help="Whose tasks they see.")] = "default",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The server's port, if console.url is not set.")] = 8000,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Used if console.url is not set. Default: server.port.")
+    ] = None,
     config: common.Config = None,
 ) -> None:
     """Print a link that signs someone in once, as an identity of the local issuer."""
     from gateway.service import sessions
 
     with common.open_service(config) as service:
-        settings = service.context.settings.console
+        settings, server = service.context.settings.console, service.context.settings.server
         if not settings.enabled:
             raise ConfigurationError("the console is off; set console.enabled")
         caller = service.authenticate(service.issue_identity(subject, roles=role, tenant=tenant))
         code = sessions.new_link(service.context, caller)
+    loopback = f"{'https' if server.tls_key else 'http'}://127.0.0.1:{port or server.port}"
     # Browsers never send a fragment, so the code reaches no proxy's log.
-    typer.echo(f"{settings.url or f'http://127.0.0.1:{port}'}/console/sign-in#{code}")
+    typer.echo(f"{settings.url or loopback}/console/sign-in#{code}")
     common.hint(f"It works once, within {settings.link_seconds} seconds.")
 
 

@@ -74,7 +74,7 @@ def diff(visitor: Visitor) -> Response:
 
 def effects(visitor: Visitor) -> Response:
     view, every = visitor.call("view"), visitor.call("list_effects").effects
-    unknown_first = sorted(every[::-1], key=lambda effect: effect.status != "unknown")
+    unknown_first = sorted(every, key=lambda effect: (effect.status == "unknown", effect.started_at), reverse=True)
     skip = visitor.query("skip") or ""
     start = int(skip) if skip.isdecimal() and len(skip) < 10 else 0
     end = start + CARDS
