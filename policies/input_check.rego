@@ -14,7 +14,7 @@ complete if {
 
 _has(value, fields) if {
 	is_object(value)
-	object.subset(object.keys(value), fields)
+	fields - object.keys(value) == set()
 }
 
 _task if {

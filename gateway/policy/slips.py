@@ -1,4 +1,4 @@
-"""Mistakes that compile: a rule that nothing asks for, a helper's name used twice, and data that the policy itself finds unsound."""
+"""Mistakes that compile: a rule that nothing asks for, a helper's name used twice, and unsound data."""
 
 import json
 import re

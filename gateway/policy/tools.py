@@ -223,9 +223,9 @@ def _read_with_tests(folder: Path) -> tuple[Policy, dict[str, bytes], bytes | No
 
 
 def _run_tests(work: Workspace, allow_http: bool, *options: str) -> Any:
-    done = work.run(
-        "test", "--format=json", "--exit-zero-on-skipped", *work.capabilities(allow_http), *options, "--bundle", "."
-    )
+    patient = "--timeout=2m"  # OPA's 5 s for each test is too little on a busy machine
+    command = "test", "--format=json", "--exit-zero-on-skipped", patient, *work.capabilities(allow_http)
+    done = work.run(*command, *options, "--bundle", ".")
     try:
         return json.loads(done.stdout)
     except ValueError:

@@ -1,0 +1,128 @@
+"""Each recipe, dropped into a running gateway: what it refuses, and the remedy that its message gives."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import pytest
+
+from gateway.testing import TemporaryGateway
+from tests.policy.commands import COOKBOOK, PAYMENT, READING, refusal
+from tests.programs import program
+
+
+@pytest.fixture(scope="module")
+def kitchen():
+    program("opa")
+    with TemporaryGateway(settings="[server]\ntrusted_proxies = ['127.0.0.1/32']") as running:
+        yield running
+
+
+@pytest.fixture
+def gateway(kitchen, request):
+    """Has the recipe that the test is named after."""
+    recipe = f"{request.node.name.removeprefix('test_')}.rego"
+    shutil.copy(COOKBOOK / recipe, kitchen.folder / "policies")
+    with kitchen.in_tenant(request.node.name) as tenant:
+        yield tenant
+    (kitchen.folder / "policies" / recipe).unlink()
+
+
+def test_every_recipe_is_shown_here_tested_in_rego_and_in_the_guide():
+    guide = (COOKBOOK.parents[1] / "docs" / "policy.md").read_text()
+    recipes = [path.stem for path in COOKBOOK.glob("*.rego") if not path.stem.endswith("_test")]
+    assert len(recipes) >= 8
+    for recipe in recipes:
+        assert f"test_{recipe}" in globals()
+        assert (COOKBOOK / f"{recipe}_test.rego").exists()
+        assert f"{recipe}.rego" in guide
+
+
+def test_business_hours(gateway):
+    now = datetime.fromtimestamp(gateway.clock(), UTC)
+    sunday_noon = (now + timedelta(days=13 - now.weekday())).replace(hour=12)
+    gateway.clock.advance((sunday_noon - now).total_seconds())
+    task = gateway.client().start("t", {}, record={"next_actions": [PAYMENT]})
+    gateway.approve("t")
+    assert refusal(task.start_effect, "pay", PAYMENT) == {"outside_business_hours"}
+    gateway.clock.advance(days=1)
+    gateway.approver("bob").approve("t", gateway.approver().view("t").pending_actions[0].digest)
+    assert task.start_effect("pay", PAYMENT).scopes == ["payments:write"]
+
+
+def test_amount_tiers(gateway):
+    payment = {"name": "payments.send", "arguments": {"amount": 60_000, "currency": "EUR"}}
+    task = gateway.client().start("t", {}, record={"next_actions": [payment]})
+    assert gateway.approver().view("t").pending_actions[0].approvals_required == 3
+    for approver in ("ann", "bob", "cho"):
+        assert refusal(task.start_effect, "pay", payment) == {"approval_required"}
+        gateway.approve("t", by=approver)
+    assert task.start_effect("pay", payment).status == "started"
+
+
+def test_recent_mfa(gateway):
+    gateway.client().start("t", {}, record={"next_actions": [PAYMENT]})
+    digest = gateway.approver().view("t").pending_actions[0].digest
+    assert refusal(gateway.approver().approve, "t", digest) == {"mfa_required"}
+    ann = gateway.client("ann", roles=["approver"], claims={"amr": ["mfa"], "auth_time": int(gateway.clock())})
+    assert ann.approve("t", digest).action_digest == digest
+    gateway.clock.advance(16 * 60)
+    assert refusal(ann.approve, "t", digest) == {"mfa_required"}
+
+
+def test_allowed_networks(gateway):
+    gateway.client(local=True).start("t", {})
+
+    def ask_from(address):
+        headers = {"Authorization": f"Bearer {gateway.identity()}", "X-Forwarded-For": address}
+        return httpx.post(f"{gateway.url}/v1/tasks/t/resume-tokens", json={}, headers=headers, trust_env=False)
+
+    assert ask_from("10.1.2.3").status_code == 201
+    for address in ("203.0.113.9", "2001:db8::1", "no-address"):
+        assert [reason["code"] for reason in ask_from(address).json()["reasons"]] == ["network_forbidden"]
+
+
+def test_delegation_depth(gateway):
+    def through(earlier):
+        return gateway.client(on_behalf_of="pat", claims={"act": {"sub": "agent", "act": earlier}})
+
+    through({"sub": "planner"}).start("t", {})
+    assert refusal(through({"sub": "planner", "act": {"sub": "assistant"}}).resume, "t") == {"delegation_too_deep"}
+
+
+def test_periodic_review(gateway):
+    agent = gateway.client()
+    task = agent.start("t", {})
+    for step in range(49):
+        task.save({"step": step})
+    assert refusal(task.start_effect, "k", READING) == {"review_due"}
+    gateway.operator().continue_("t")
+    assert task.start_effect("k", READING).status == "started"
+    agent.fork("t", "f")
+    assert refusal(agent.resume, "f") == {"review_due"}
+    gateway.operator().continue_("f")
+    assert agent.resume("f").state == {"step": 48}
+
+
+def test_agent_versions(gateway):
+    agent = gateway.client()
+    task = agent.start("t", "sound", agent={"type": "claims-agent", "version": "2.1.0"})
+    sound = task.checkpoint_id
+    task.save("faulty", agent={"type": "claims-agent", "version": "2.0.9"})
+    assert refusal(agent.resume, "t") == {"agent_version_forbidden"}
+    agent.rewind("t", sound)
+    assert agent.resume("t").state == "sound"
+
+
+def test_break_glass(gateway):
+    unnamed = {"name": "payments.emergency.reverse", "arguments": {"amount": 5}}
+    action = unnamed | {"arguments": {"amount": 5, "incident": "INC-7"}}
+    task = gateway.client().start("t", {})
+    assert refusal(task.start_effect, "k", action) == {"approval_required"}
+    (pending,) = gateway.approver().view("t").pending_actions
+    assert pending.approvals_required == 2
+    for approver in ("ann", "not-on-call", "bob"):
+        assert refusal(task.start_effect, "k", action) == {"approval_required"}
+        gateway.approver(approver).approve("t", pending.digest)
+    assert task.start_effect("k", action).status == "started"
+    assert "incident_required" in refusal(task.start_effect, "other", unnamed)
