@@ -22,7 +22,7 @@ from gateway.service.context import Context
 from gateway.service.service import Service, require_a_refusal
 from gateway.settings import Settings
 from gateway.storage import events, migrate, schema, tenants
-from gateway.storage.opening import open_storage
+from gateway.storage.opening import open_database, open_storage
 from gateway.storage.settings import without_secrets
 from gateway.storage.witness import FolderWitness
 
@@ -86,9 +86,9 @@ def _keys(settings: Settings, clock: Clock) -> _Said:
 
 
 def _database(settings: Settings, _: Clock) -> _Said:
-    with closing(open_storage(settings.storage, settings.folder)) as storage:
-        storage.database.check()
-        with storage.database.read() as tx:
+    with closing(open_database(settings.storage, settings.folder)) as database:
+        database.check()
+        with database.read() as tx:
             revision = migrate.revision_of(tx)
     where = without_secrets(settings.storage.database)
     if revision == schema.REVISION:
@@ -107,7 +107,7 @@ def _chunks(settings: Settings, _: Clock) -> _Said:
 
 
 def _witness(settings: Settings, _: Clock) -> _Said:
-    with closing(open_storage(settings.storage, settings.folder)) as storage:
+    with closing(open_storage(settings.storage.model_copy(update={"chunks": None}), settings.folder)) as storage:
         storage.witness.check()
         is_local = storage.database.dialect == "postgresql" and isinstance(storage.witness, FolderWitness)
     shared = "; every replica must share this folder" if is_local else ""

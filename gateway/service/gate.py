@@ -63,12 +63,18 @@ def _run(context: Context, visit: Visit, use_case: Callable[[Scene], _T], locked
         # A chunk that a sweep took from under the snapshot looks like damage. Real damage shows again below.
         with database.read() as tx, contextlib.suppress(IntegrityError):
             attempt = _attempt(Scene(context, visit, memory, tx, locked=False), use_case)  # 1
-    with database.write() as tx:
-        if attempt is None or not attempt.scene.still_holds(tx):  # 2
+    committed = False
+    if attempt is not None:
+        with database.write() as tx:
+            if committed := attempt.scene.still_holds(tx):  # 2
+                _commit(attempt.scene, tx)
+    if attempt is None or not committed:
+        # In a new transaction: asking for the tenant's lock while holding a family's would deadlock with a decision.
+        with database.write() as tx:
             if attempt is None or context.clock() >= min(attempt.scene.deadline, memory.now + 1):
                 memory.now = _now(context)
             attempt = _attempt(Scene(context, visit, memory, tx, locked=True), use_case)  # 3
-        _commit(attempt.scene, tx)
+            _commit(attempt.scene, tx)
     _finish(attempt.scene)
     if isinstance(attempt.result, PolicyDenied):
         raise attempt.result

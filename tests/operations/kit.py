@@ -1,0 +1,36 @@
+import json
+
+from typer.testing import CliRunner
+
+from gateway.cli import app
+from gateway.service.retention import apply_rules
+from gateway.settings import RetentionRule
+from tests.promises.kit import context
+
+
+def cli(*arguments, code=0):
+    result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def cli_json(folder, *arguments, code=0):
+    return json.loads(cli(*arguments, "--config", folder, "--json", code=code).stdout)
+
+
+def retain(gateway, *rules, **options):
+    """Apply these rules to the test's tenant. They stay in force until the test ends."""
+    context(gateway).settings.retention.rules = [RetentionRule(**rule) for rule in rules]
+    return list(apply_rules(context(gateway), tenant=gateway.tenant, **options))
+
+
+def saved(client, name, count, **first):
+    """A task whose checkpoints hold 1, 2, 3 and so on."""
+    task = client.start(name, 1, **first)
+    for step in range(2, count + 1):
+        task.save(step)
+    return task
+
+
+def states(client, name, **options):
+    return sorted(checkpoint.state for checkpoint in client.history(name, state=True, **options))
