@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -260,13 +260,15 @@ def json_text(value: Any, indent: int | None = None) -> str:
 
 
 def print_json(value: Any, indent: int | None = 2) -> None:
-    """`value` may hold pydantic models, times and paths. The output is UTF-8 whatever the locale."""
+    """`value` may hold pydantic models, dataclasses, times and paths. The output is UTF-8 whatever the locale."""
     typer.echo(json_text(value, indent).encode())
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return dict(value)
+    if is_dataclass(value):
+        return vars(value)
     return value.isoformat().replace("+00:00", "Z") if hasattr(value, "isoformat") else os.fspath(value)
 
 

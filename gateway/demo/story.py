@@ -31,7 +31,7 @@ class Story:
         self._spent_token = ""
 
     def tell(self, first: AgentProcess) -> Iterator[Line]:
-        yield Line("fact", f"serves {self._gateway.url} from a temporary folder, with OPA deciding", "gateway")
+        yield Line("fact", f"serves {self._gateway.url}, with OPA deciding", "gateway")
         yield from self._crash(first)
         with AgentProcess() as second:
             yield from self._recover(second)
@@ -79,7 +79,7 @@ class Story:
         reasons = agent.report("denied")["reasons"]
         check([code for code, _ in reasons] == ["approval_required"], "a payout needs approval")
         check(not self._insurer.payments, "nothing is paid before approval")
-        yield Line("refusal", f"denied the payout ({reasons[0][0]}): {reasons[0][1].partition(';')[0]}", "gateway")
+        yield Line("refusal", f"denied the payout ({reasons[0][0]})", "gateway")
         denial = refused(Denied, lambda: self._agent.resume(CLAIM), "a resume with an unapproved payout")
         yield Line("refusal", f"denied a resume token too ({', '.join(sorted(denial.codes))})", "gateway")
 
@@ -90,14 +90,14 @@ class Story:
         promoted = self._gateway.client("claims-agent", roles=["agent", "approver"])
         denial = refused(Denied, lambda: promoted.approve(CLAIM, digest), "an agent's approval of its own payout")
         yield Line("refusal", f"denied the agent's own approval ({', '.join(sorted(denial.codes))})", "gateway")
-        yield Line("fact", f"sees {action['name']} {json.dumps(action['arguments'])}", "approver")
+        paid = "{currency} {amount:,}".format_map(action["arguments"])
+        yield Line("fact", f"sees {action['name']}: {paid} to {action['arguments']['to']}", "approver")
         approval = approver.approve(CLAIM, digest)
         yield Line("success", f"{approval.approver.subject} approved exactly that action", "approver")
 
         agent.try_again()
         receipt, payments = agent.report("paid")["receipt"], self._insurer.payments
         check(payments and payments[0]["arguments"] == action["arguments"], "what is paid is what was approved")
-        paid = f"{action['arguments']['currency']} {action['arguments']['amount']:,}"
         yield Line("success", f"checked the grant and paid {paid} as {receipt['reference']}", "bank")
         again = agent.report("paid_again")["receipt"]
         check(again == receipt and len(payments) == 1, "a finished effect is not repeated")
@@ -131,8 +131,8 @@ class Story:
         keys = PublicKeys.from_jwks(json.loads((self._gateway.folder / "keys" / "public.jwks.json").read_bytes()))
         summary = verify(evidence, keys)
         check((summary.releases, summary.denials) == (1, 3), "the log holds the one release and the three denials")
-        counts = f"{summary.counts['save']} saves, {summary.denials} denials, {summary.releases} release"
-        yield Line("success", f"verified the evidence offline: {summary.events} events, with {counts}", "auditor")
+        counts = f"{summary.denials} denials, {summary.releases} release"
+        yield Line("success", f"verified the evidence offline: {summary.events} events, {counts}", "auditor")
         forged = b"".join(evidence).replace(b'"outcome":"deny"', b'"outcome":"allow"', 1).splitlines()
         caught = refused(VerificationFailed, lambda: verify(forged, keys), "evidence with a denial made an allow")
         yield Line("refusal", f"a copy with one denial made an allow fails at record {caught.record}", "auditor")
