@@ -3,7 +3,8 @@
 import copy
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,50 +87,44 @@ class EffectRunner:
                 raise TypeError("run= and reconcile= take a function of one argument, not the result of calling it")
             if inspect.iscoroutinefunction(function) and not self._session.runtime.is_async:
                 raise TypeError("a blocking Task cannot run an async function; use AsyncClient")
+        # A copy, so that what runs is what was decided, whatever happens to the caller's dict meanwhile.
+        action, invoke = copy.deepcopy(action), self._session.runtime.invoke
+        with self._alone(key):
+            try:
+                start = yield from self.start(key, action, wait)
+            except EffectUnknown:
+                if key in self._unsettled:
+                    return (yield from self._finish(key, self._unsettled[key]))
+                if reconcile is None:
+                    raise
+                ledger: Effects = yield from self._session.call("list_effects", {"task": self._task_id})
+                entry = next(effect for effect in ledger.effects if effect.key == key)
+                found = yield invoke(reconcile, EffectContext(task_grant, entry.idempotency_key, copy.deepcopy(action)))
+                if found is not None:
+                    return (yield from self._finish(key, found))
+                yield from self.settle(key, "failed", note="Reconciled: it did not happen.")
+                start = yield from self.start(key, action, wait)
+            self._unsettled.pop(key, None)
+            if start.status == "done":
+                return start.result
+            try:
+                result = yield invoke(run, EffectContext(start.grant, start.idempotency_key, action))
+            except EffectFailed as failure:
+                yield from self.settle(key, "failed", note=ascii(str(failure))[1:-1][: limits.NOTE_LENGTH] or None)
+                raise
+            return (yield from self._finish(key, result))
+
+    @contextmanager
+    def _alone(self, key: str) -> Iterator[None]:
+        """Otherwise `reconcile` would find no trace of a run that is still under way, and start a second."""
         with self._lock:
-            # Otherwise `reconcile` would find no trace of a run that is still under way, and start a second.
             if key in self._running:
                 raise EffectUnknown("this effect is already running in this process; wait for that call to return")
             self._running.add(key)
         try:
-            # A copy, so that what runs is what was decided, whatever happens to the caller's dict meanwhile.
-            return (yield from self._perform(key, copy.deepcopy(action), run, reconcile, wait, task_grant))
+            yield
         finally:
             self._running.discard(key)
-
-    def _perform(
-        self,
-        key: str,
-        action: dict[str, Any],
-        run: EffectFunction,
-        reconcile: EffectFunction | None,
-        wait: float,
-        task_grant: str | None,
-    ) -> Flow[Any]:
-        invoke = self._session.runtime.invoke
-        try:
-            start = yield from self.start(key, action, wait)
-        except EffectUnknown:
-            if key in self._unsettled:
-                return (yield from self._finish(key, self._unsettled[key]))
-            if reconcile is None:
-                raise
-            ledger: Effects = yield from self._session.call("list_effects", {"task": self._task_id})
-            entry = next(effect for effect in ledger.effects if effect.key == key)
-            found = yield invoke(reconcile, EffectContext(task_grant, entry.idempotency_key, copy.deepcopy(action)))
-            if found is not None:
-                return (yield from self._finish(key, found))
-            yield from self.settle(key, "failed", note="Reconciled: it did not happen.")
-            start = yield from self.start(key, action, wait)
-        self._unsettled.pop(key, None)
-        if start.status == "done":
-            return start.result
-        try:
-            result = yield invoke(run, EffectContext(start.grant, start.idempotency_key, action))
-        except EffectFailed as failure:
-            yield from self.settle(key, "failed", note=ascii(str(failure))[1:-1][: limits.NOTE_LENGTH] or None)
-            raise
-        return (yield from self._finish(key, result))
 
     def _finish(self, key: str, result: Any) -> Flow[Any]:
         self._unsettled[key] = result

@@ -29,7 +29,7 @@ class Exchange:
 class Proxy:
     """`before` and `after` are called with each `Exchange`, on either side of passing it on."""
 
-    def __init__(self, target):
+    def __init__(self, target, tls=None):
         self.target = target
         self.seen = []
         self.before = self.after = lambda exchange: None
@@ -48,7 +48,9 @@ class Proxy:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,9 +1,12 @@
 import inspect
+import re
 import time
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from gateway import AsyncTask
 
+DOCS = Path(__file__).parents[2] / "docs"
 PAYMENT = {"name": "payments.send", "arguments": {"payee": "garage-17", "amount": 100}}
 ASSESS = {"name": "claims.assess", "arguments": {"claim": 4711}}
 
@@ -42,3 +45,10 @@ def eventually(condition, seconds=60):
 
 def never(_):
     raise AssertionError("this must not be called")
+
+
+def run_snippets(page, **given):
+    """Runs a page's Python blocks in order, and returns the names that they define."""
+    for snippet in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(compile(snippet, page, "exec"), given)
+    return given

@@ -15,8 +15,9 @@ from gateway import (
     Unavailable,
 )
 from gateway.model.jsonvalue import encode
-from tests.client.proxy import Drop
+from tests.client.proxy import Drop, Proxy
 from tests.client.support import ASSESS, PAYMENT, never
+from tests.identity.helpers import loopback_tls
 
 
 def test_a_whole_task_happens_once_when_the_first_answer_to_every_call_is_lost(gateway, through_proxy, proxy):
@@ -155,6 +156,17 @@ def test_loopback_traffic_ignores_proxy_variables(gateway, proxy, monkeypatch):
     proxy.answer("", 502, times=9)
     assert gateway.client().start("t", 0).seq == 1
     assert proxy.seen == []
+
+
+@pytest.mark.parametrize("kind", ["http", "async"])
+def test_a_private_authority_is_trusted_only_when_it_is_named(gateway, make, kind, tmp_path):
+    tls, authority = loopback_tls(tmp_path)
+    with Proxy(gateway.url, tls) as proxy:
+        with pytest.raises(Unavailable, match="ca="):
+            make(kind, proxy.url, retries=0).start("t", 0)
+        assert make(kind, proxy.url, ca=authority).start("t", 0).seq == 1
+        with pytest.raises(ConfigurationError, match="PEM"):
+            make(kind, proxy.url, ca=tmp_path / "missing.pem")
 
 
 def test_a_token_may_be_untidy_secret_or_fetched_for_each_request(gateway, connect):

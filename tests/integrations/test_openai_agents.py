@@ -1,6 +1,7 @@
 import asyncio
 import json
 import secrets
+from unittest import mock
 
 import pytest
 from agents import Agent, RunContextWrapper, Runner, RunState, function_tool, set_tracing_disabled
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 
 from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown
 from gateway.integrations.openai_agents import current_effect, guarded_tool, run_agent
+from tests.client.support import run_snippets
 
 set_tracing_disabled(True)
 
@@ -21,6 +23,8 @@ def pay(amount, call_id="call_1", payee="garage-17"):
 
 class Desk:
     """An agent with a scripted model, made anew for each attempt as a new process would."""
+
+    task_id = "t"
 
     def __init__(self, gateway, *script, tools=(), **guard):
         self.gateway, self.model, self.paid, self.trouble = gateway, ScriptedModel(script), [], None
@@ -43,7 +47,7 @@ class Desk:
     def run(self, input="Settle it.", subject="agent", **options):
         async def attempt():
             async with self.gateway.async_client(subject) as client:
-                return await run_agent(client, "t", self.agent(), input, **options)
+                return await run_agent(client, self.task_id, self.agent(), input, **options)
 
         return asyncio.run(attempt())
 
@@ -147,6 +151,27 @@ def test_a_business_key_makes_a_second_call_return_the_first_result(gateway):
     gateway.approve("t")
     desk.run()
     assert (desk.paid, desk.told()) == ([100], ["{'receipt': 1}"] * 2)
+
+
+def test_a_business_key_refuses_another_amount_even_if_it_is_approved(gateway):
+    desk = Desk(gateway, [pay(100), pay(200, "call_2")], DONE, key=lambda arguments: arguments["payee"])
+    desk.pauses()
+    gateway.approve("t")
+    desk.run()
+    assert desk.paid == [100]
+    assert "other arguments" in desk.told()[1]
+
+
+def test_a_finished_runs_items_start_the_next_turn(gateway):
+    desk = Desk(gateway, [pay(100)], DONE, [pay(200, "call_2")], DONE)
+    desk.pauses()
+    gateway.approve("t")
+    turn = [*desk.run().items, {"role": "user", "content": "And the towing."}]
+    desk.task_id = "next"
+    desk.pauses(input=turn)
+    gateway.approve("next")
+    assert desk.run().items[: len(turn)] == turn
+    assert desk.paid == [100, 200]
 
 
 def test_a_crash_after_the_payment_does_not_repeat_it(gateway):
@@ -275,3 +300,17 @@ def test_another_programs_task_is_not_overwritten(gateway):
     with pytest.raises(ConfigurationError, match="task id of its own"):
         Desk(gateway, DONE).run()
     assert gateway.client().inspect("t").state == {"status": "theirs"}
+
+
+def test_the_pages_recipe_runs(gateway):
+    model, bank = ScriptedModel([[pay(100)], DONE]), mock.Mock(**{"pay.return_value": "paid"})
+
+    async def story():
+        async with gateway.async_client() as client:
+            settle = run_snippets("openai-agents.md", client=client, model=model, bank=bank)["settle"]
+            assert await settle("t") is None
+            gateway.approve("t")
+            assert await settle("t") == "Done."
+
+    asyncio.run(story())
+    assert [call.args for call in bank.pay.call_args_list] == [({"payee": "garage-17", "amount": 100},)]

@@ -23,7 +23,7 @@ from examples.tool_server import back_office
 from gateway import Client, EffectFailed
 from gateway.integrations.temporal import TaskReference, run_task, run_task_sync
 from tests.client.proxy import Drop, Proxy
-from tests.client.support import ASSESS, PAYMENT, never
+from tests.client.support import ASSESS, PAYMENT, never, run_snippets
 from tests.examples.test_examples import EXAMPLES, output_of
 from tests.integrations import temporal_worker
 from tests.programs import program
@@ -278,3 +278,17 @@ def test_async_work_does_not_pass_for_done_in_a_blocking_activity(gateway):
     with pytest.raises(ApplicationError, match="use run_task"):
         ActivityEnvironment().run(run_task_sync, gateway.client(), "t", work, initial={}, complete=True)
     assert gateway.client().view("t").status == "active"
+
+
+@blocking
+async def test_the_pages_activity_runs(gateway):
+    async def assess(_):
+        return PAYOUT
+
+    async with gateway.async_client() as client:
+        page = run_snippets("temporal.md", client=client, assess=assess, pay=lambda _: "paid", find_payment=never)
+        with pytest.raises(ApplicationError, match="approval_required"):
+            await ActivityEnvironment().run(page["settle"], "t")
+        gateway.approve("t")
+        reference = await ActivityEnvironment().run(page["settle"], "t")
+        assert (await client.inspect("t", reference.checkpoint_id)).state == {"payout": PAYOUT, "receipt": "paid"}
