@@ -83,7 +83,11 @@ valid_approvals(action) := [approval |
 
 approvers(action) := count({lower(approval.approver.subject) | some approval in valid_approvals(action)})
 
-approved(action) if approvers(action) >= approvals_required(action)
+approved(action) if {
+	approvals_required(action) == 0
+} else if {
+	approvers(action) >= approvals_required(action)
+}
 
 # These scopes are only ever in the grant from starting an effect, even when a freer action shares one.
 guarded_scopes contains rule.scope if some rule in _guarded_rules
@@ -127,7 +131,7 @@ _share_a_start(one, other) if startswith(one, other)
 _share_a_start(one, other) if startswith(other, one)
 
 # What stands between the caller and doing this action.
-obstacles(action) := union({_missing_approvals(action), _caller_lacks(action), _task_lacks(action)})
+obstacles(action) := _missing_approvals(action) | _missing_scopes(action)
 
 _missing_approvals(action) := {{
 	"code": "approval_required",
@@ -139,20 +143,20 @@ _missing_approvals(action) := {{
 	not approved(action)
 }
 
-_caller_lacks(action) := {{
+_missing_scopes(action) := {{
 	"code": "scope_missing",
-	"message": sprintf("%s needs the scope %s; call with an identity token that has it", [action.name, scope]),
+	"message": sprintf("%s needs the scope %s; %s", [action.name, scope, remedy]),
 } |
-	some scope in scopes(action)
-	not caller.holds(scope)
+	some scope in (scopes(action) - held_scopes)
+	some remedy in _remedies(scope)
 }
 
-_task_lacks(action) := {{
-	"code": "scope_missing",
-	"message": sprintf("%s needs the scope %s; an operator can add it to the task's scopes", [action.name, scope]),
-} |
-	some scope in scopes(action)
-	not _task_allows(scope)
-}
+# The scopes that both the caller and the task have.
+held_scopes := {scope | some scope in input.caller.scopes} & {scope | some scope in input.task.scopes}
+
+_remedies(scope) := union({
+	{"call with an identity token that has it" | not caller.holds(scope)},
+	{"an operator can add it to the task's scopes" | not _task_allows(scope)},
+})
 
 _task_allows(scope) if scope in input.task.scopes

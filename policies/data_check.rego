@@ -18,8 +18,8 @@ action_problems contains _problem("actions must be an object of name patterns") 
 
 # Such a pattern matches no action, so a stray space would switch its entry off.
 action_problems contains _problem(sprintf("the pattern %q has a character that no action's name has", [pattern])) if {
-	_has_actions
 	not _plain_patterns
+	_has_actions
 	some pattern, _ in data.actions
 	not _plain(pattern)
 }
@@ -62,25 +62,16 @@ _has_age if {
 
 _sound(rule) if {
 	is_object(rule)
-	every field, value in rule {
-		_sound_field(field, value)
-	}
-}
-
-_sound_field(field, value) if {
-	field == "scope"
-	is_string(value)
-	regex.match(`^[!#-\[\]-~]+$`, value)
-} else if {
-	field == "approvals"
-	_is_count(value)
-} else if {
-	field in {"once_per_family", "operator_settles"}
-	is_boolean(value)
-} else if {
-	field == "tiers"
-	is_array(value)
-	every tier in value {
+	object.keys(rule) - {"scope", "approvals", "tiers", "once_per_family", "operator_settles"} == set()
+	scope := object.get(rule, "scope", "none")
+	is_string(scope)
+	regex.match(`^[!#-\[\]-~]+$`, scope)
+	_is_count(object.get(rule, "approvals", 0))
+	is_boolean(object.get(rule, "once_per_family", false))
+	is_boolean(object.get(rule, "operator_settles", false))
+	tiers := object.get(rule, "tiers", [])
+	is_array(tiers)
+	every tier in tiers {
 		is_object(tier)
 		count(tier) == 3
 		is_string(tier.argument)

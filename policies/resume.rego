@@ -104,10 +104,7 @@ scopes := {scope | some scope in input.request.scopes} if {
 _grantable contains scope if {
 	some action in awaited
 	actions.approvals_required(action) == 0
-	some scope in actions.scopes(action)
-	not scope in actions.guarded_scopes
-	scope in input.caller.scopes
-	scope in input.task.scopes
+	some scope in ((actions.scopes(action) & actions.held_scopes) - actions.guarded_scopes)
 }
 
 _in_ledger(action) if action.ledger in {"unknown", "done", "failed"}
