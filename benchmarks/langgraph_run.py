@@ -66,12 +66,14 @@ def _texts(count: int) -> list[str]:
 
 @contextmanager
 def _sqlite() -> Iterator[tuple[Any, Path]]:
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(sqlite3.connect(Path(folder, "peer.db"), check_same_thread=False)) as connection:
-            connection.execute("PRAGMA synchronous=FULL")
-            saver = SqliteSaver(connection, serde=EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(32)))
-            saver.setup()
-            yield saver, Path(folder)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(sqlite3.connect(Path(folder, "peer.db"), check_same_thread=False)) as connection,
+    ):
+        connection.execute("PRAGMA synchronous=FULL")
+        saver = SqliteSaver(connection, serde=EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(32)))
+        saver.setup()
+        yield saver, Path(folder)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ Listed = TypeVar("Listed", PendingAction, Rejection)
 
 _STOP_THE_RUN = {"identity_revoked", "not_owner", "task_paused", "task_closed", "action_unlisted", "scope_missing"}
 """Nothing that the model could do would help. Once a person has, the run can be resumed at this call."""
-_NOT_KEPT = "The action was carried out earlier, and its result was not kept."
+_NOT_KEPT = "The action was carried out earlier, and no result of it is recorded."
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,13 @@ class Attempt:
         if isinstance(started, Recorded):
             return started
         if started.status == "done":
-            return Recorded(decode(started.result["value"]) if started.result else _NOT_KEPT)
+            return Recorded(_NOT_KEPT if started.result is None else decode(started.result))
         return EffectContext(started.grant, started.idempotency_key, self._action)
 
     def finish(self, result: Any) -> None:
         settle = self._run.task.settle_effect
         try:
-            settle(self._key, "done", {"value": _storable(result)})
+            settle(self._key, "done", _storable(result))
         except (InvalidValue, TooLarge):
             settle(self._key, "done", note="The result could not be stored.")
 
@@ -207,6 +207,6 @@ def _canonical(action: dict[str, Any]) -> str:
 
 def _storable(result: Any) -> Any:
     try:
-        return encode(result)
+        return {"$type": "None"} if result is None else encode(result)  # the ledger reads null as no result
     except InvalidValue:
         return encode(str(result))  # which is what the model is shown

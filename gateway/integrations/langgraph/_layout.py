@@ -57,19 +57,26 @@ class StateWriter:
         return self._memos[channel].encode(value)
 
 
-def _bookkeeping(checkpoint: base.Checkpoint) -> dict[str, Any]:
+def _bookkeeping(checkpoint: base.Checkpoint) -> Any:
     rest: dict[str, Any] = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
-    rest["channel_versions"] = _marked(checkpoint["channel_versions"], "@version")
-    seen = {node: _marked(versions, "@version") for node, versions in checkpoint["versions_seen"].items()}
-    rest["versions_seen"] = _marked(seen, "@seen")
-    if updated := checkpoint.get("updated_channels"):
-        rest["updated_channels"] = [f"{namespace(name)}@updated" for name in updated]
-    encoded: dict[str, Any] = encode(rest)
-    return encoded
+    rest["versions"] = _marked(rest.pop("channel_versions"))
+    rest["seen"] = _marked({node: _marked(seen) for node, seen in rest.pop("versions_seen").items()})
+    if rest.get("updated_channels"):
+        rest["updated"] = list(_marked(dict.fromkeys(rest.pop("updated_channels"))))
+    return encode(rest)
 
 
-def _marked(by_name: Mapping[str, Any], suffix: str) -> dict[str, Any]:
-    return {namespace(name) + suffix: value for name, value in by_name.items()}
+def _read_bookkeeping(stored: Checkpoint) -> dict[str, Any]:
+    rest: dict[str, Any] = decode(stored.state[OWN])
+    rest["channel_versions"] = _unmarked(rest.pop("versions"))
+    rest["versions_seen"] = {node: _unmarked(seen) for node, seen in _unmarked(rest.pop("seen")).items()}
+    if "updated" in rest:
+        rest["updated_channels"] = list(_unmarked(dict.fromkeys(rest.pop("updated"))))
+    return rest
+
+
+def _marked(by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{namespace(name)}@at": value for name, value in by_name.items()}
 
 
 def _unmarked(marked: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,7 +97,7 @@ def has_value(stored: Checkpoint, channel: str) -> bool:
 
 
 def was_written(stored: Checkpoint, channel: str) -> bool:
-    return escaped(f"{namespace(channel)}@version") in stored.state[OWN]["channel_versions"]
+    return channel in _unmarked(decode(stored.state[OWN]["versions"]))
 
 
 def metadata(metadata: Mapping[str, Any], parent: str | None, checkpoint: base.Checkpoint) -> dict[str, Any]:
@@ -98,7 +105,7 @@ def metadata(metadata: Mapping[str, Any], parent: str | None, checkpoint: base.C
     own: dict[str, Any] = {"parent": parent} if parent else {}
     if parent and any(name in versions and name not in values for name in metadata.get(COUNTERS) or ()):
         own["delta"] = True
-    marked = {key: _marked(metadata[key], "@at") for key in ("parents", COUNTERS) if metadata.get(key)}
+    marked = {key: _marked(metadata[key]) for key in ("parents", COUNTERS) if metadata.get(key)}
     return {**encode({**metadata, **marked}), OWN: own}
 
 
@@ -121,31 +128,39 @@ def needed_parent(metadata: Mapping[str, Any]) -> str | None:
 def attachments(writes: Sequence[tuple[str, Any]], task_id: str, path: str) -> tuple[dict[str, Any], list[str]]:
     """The values to attach, and the keys among them that overwrite."""
     values: dict[str, Any] = {}
+    ordinary = []
     for index, (channel, value) in enumerate(writes):
-        key = f"{WRITES_IDX_MAP.get(channel, index)}/{task_id}"
+        write = {"index": WRITES_IDX_MAP.get(channel, index), "to": {escaped(channel): None}}
         listed = type(value) is list and len(value) == 1
         message = value[0] if listed else value
         if isinstance(message, BaseMessage) and channel not in WRITES_IDX_MAP:
             # On its own it has the bytes that the next state gains, and equal bytes are stored once.
-            values[key] = {"path": path, "listed": listed, "write": {escaped(channel): None}}
-            values[f"message/{key}"] = encode(message)
+            values[f"message/{index}/{task_id}"] = encode(message)
+            write["listed"] = listed
         else:
-            values[key] = {"path": path, "write": {escaped(channel): encode(value)}}
+            write["to"] = {escaped(channel): encode(value)}
+        if channel in WRITES_IDX_MAP:
+            values[f"{write['index']}/{task_id}"] = {"path": path, "writes": [write]}
+        else:
+            ordinary.append(write)
+    if ordinary:
+        values[f"{ordinary[0]['index']}+{len(ordinary)}/{task_id}"] = {"path": path, "writes": ordinary}
     return values, [key for key in values if key.startswith("-")]
 
 
 def read_writes(attached: Mapping[str, Any]) -> list[PendingWrite]:
-    found = []
+    """In the order to apply them. The first write that a task made at an index is the one that counts."""
+    found: dict[tuple[str, int], tuple[Any, PendingWrite]] = {}
     for key, entry in attached.items():
-        index, _, task_id = key.partition("/")
-        if index == "message":
-            continue
-        ((channel, value),) = decode(entry["write"]).items()
-        if "listed" in entry:
-            message = decode(attached[f"message/{key}"])
-            value = [message] if entry["listed"] else message
-        found.append((base.writes_sort_key(entry["path"], task_id, int(index)), (task_id, channel, value)))
-    return [write for _, write in sorted(found, key=lambda pair: pair[0])]
+        kind, _, task_id = key.partition("/")
+        for write in () if kind == "message" else entry["writes"]:
+            index, ((channel, value),) = write["index"], decode(write["to"]).items()
+            if "listed" in write:
+                message = decode(attached[f"message/{index}/{task_id}"])
+                value = [message] if write["listed"] else message
+            order = base.writes_sort_key(entry["path"], task_id, index)
+            found.setdefault((task_id, index), (order, (task_id, channel, value)))
+    return [write for _, write in sorted(found.values(), key=lambda pair: pair[0])]
 
 
 def config(thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -158,15 +173,12 @@ def checkpoint_tuple(thread_id: str, stored: Checkpoint | None) -> CheckpointTup
     require_thread(stored.state)
     if stored.label is None:
         return None
-    rest = decode(stored.state[OWN])
-    rest["channel_versions"] = _unmarked(rest["channel_versions"])
-    rest["versions_seen"] = {node: _unmarked(seen) for node, seen in _unmarked(rest["versions_seen"]).items()}
-    if updated := rest.get("updated_channels"):
-        rest["updated_channels"] = list(_unmarked(dict.fromkeys(updated)))
     checkpoint_ns, parent = namespace(stored.namespace), parent_of(stored)
     return CheckpointTuple(
         config(thread_id, checkpoint_ns, stored.label),
-        cast(base.Checkpoint, {"id": stored.label, "channel_values": decode(stored.state), **rest}),
+        cast(
+            base.Checkpoint, {"id": stored.label, "channel_values": decode(stored.state), **_read_bookkeeping(stored)}
+        ),
         cast(CheckpointMetadata, read_metadata(stored)),
         config(thread_id, checkpoint_ns, parent) if parent else None,
         read_writes(stored.attachments),

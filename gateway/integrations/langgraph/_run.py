@@ -43,7 +43,8 @@ class Run:
         """The ids of those that the checkpoints which this run loaded had stopped at."""
         self.effects: dict[str, Future[None]] = {}
         """The guarded calls under way, by effect key."""
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+        self._sending = threading.Lock()  # the gateway would have to do over the later of two writes that overlap
         parts = {name: getattr(task, name) for name in ("checkpoint_id", "seq", "label", "state", "metadata")}
         self._released: Checkpoint | None = Checkpoint(**parts, attachments=task.attachments)
         self._writers = {"": layout.StateWriter(task.state)}
@@ -79,7 +80,7 @@ class Run:
 
     def loaded(self, checkpoint_ns: str, found: base.CheckpointTuple | None) -> None:
         """Note that a graph or subgraph saves in this namespace, and what it starts from."""
-        with self.lock:
+        with self._lock:
             self._saves.setdefault(checkpoint_ns, {})
         if found is not None:
             self._mark_saved(checkpoint_ns, found.checkpoint["id"])
@@ -114,7 +115,7 @@ class Run:
         configurable = config["configurable"]
         if configurable.get("__pregel_durability") == "exit":
             return []
-        with self.lock:
+        with self._lock:
             started_from = configurable.get("checkpoint_map", {}).items()
             return [self._save(name, label) for name, label in started_from if name in self._saves and name != but]
 
@@ -128,7 +129,7 @@ class Run:
         return saves[checkpoint_id]
 
     def _mark_saved(self, checkpoint_ns: str, checkpoint_id: str) -> None:
-        with self.lock:
+        with self._lock:
             if not (save := self._save(checkpoint_ns, checkpoint_id)).done():
                 save.set_result(None)
 
@@ -137,21 +138,21 @@ class Run:
         self._released = None
         self._written.add(checkpoint_ns)
         try:
-            yield
+            with self._sending:
+                yield
         except BaseException as error:
             # After a failure LangGraph attempts no later save, so nobody may go on waiting for one.
-            with self.lock:
+            with self._lock:
                 self._failure = self._failure or error
                 for save in (save for saves in self._saves.values() for save in saves.values() if not save.done()):
                     save.set_exception(error)
             raise
 
     def _writer(self, checkpoint_ns: str) -> layout.StateWriter:
-        with self.lock:
-            writer = self._writers[checkpoint_ns] = self._writers.pop(checkpoint_ns, layout.StateWriter())
-            if len(self._writers) > _WRITERS_KEPT:  # every call of a subgraph has a namespace of its own
-                del self._writers[next(name for name in self._writers if name)]
-            return writer
+        writer = self._writers[checkpoint_ns] = self._writers.pop(checkpoint_ns, layout.StateWriter())
+        if len(self._writers) > _WRITERS_KEPT:  # every call of a subgraph has a namespace of its own
+            del self._writers[next(name for name in self._writers if name)]
+        return writer
 
 
 def is_run(config: RunnableConfig) -> bool:

@@ -101,6 +101,7 @@ _TAKE_ONE_VALUE = (float, set, frozenset, timezone, ZoneInfo, Path, PurePosixPat
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: _from_value(kind) for kind in (*_TAKE_ONE_VALUE, *_AS_TEXT)},
+    "None": lambda: None,
     "sequence": lambda value: value,
     "str": lambda value: "".join(piece if isinstance(piece, str) else chr(piece) for piece in value),
     "bytes": _bytes,
