@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from gateway.model.limits import MIB
 LARGEST_FILE = 256 * MIB
 """Four times the default limit on state, since a file may be indented or UTF-16. The gateway applies its own limit."""
 
+_LOOSE_JSON = re.compile(rb"(?m)^[ \t]*(```|//|/\*|#)|,\s*[]}]")
+
 
 def read_json(file: Path, root: str) -> Any:
     """`root` starts the path in an error."""
@@ -24,7 +27,14 @@ def read_json(file: Path, root: str) -> Any:
 
 
 def parse_json(data: bytes, source: str, root: str) -> Any:
-    value = jsonvalue.parse(data, source)
+    if not data or data.isspace():
+        raise InvalidValue(f"{source} is empty; put JSON in it, such as {{}}")
+    try:
+        value = jsonvalue.parse(data, source)
+    except InvalidValue as error:
+        if _LOOSE_JSON.search(data):
+            error.add_note("JSON allows no comments, no comma before a closing bracket, and no ``` lines around it.")
+        raise
     try:
         jsonvalue.check(value, root)
     except InvalidValue as error:

@@ -27,7 +27,13 @@ def test_a_file_from_windows_reads_like_a_clean_one(agent, encoding):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b'{"a": 1,}', "line 1"), (b'{"a": 1, "a": 2}', "state.a appears twice"), (b"[NaN]", "NaN"), (b'"\xe9"', "UTF-8")],
+    [
+        (b'{"a": 1,}', "no comma before"),
+        (b"", "is empty"),
+        (b'{"a": 1, "a": 2}', "state.a appears twice"),
+        (b"[NaN]", "NaN"),
+        (b'"\xe9"', "UTF-8"),
+    ],
 )
 def test_a_bad_file_is_named_with_its_fault_and_saves_nothing(agent, data, cause):
     Path("bad.json").write_bytes(data)
