@@ -1,0 +1,41 @@
+"""Runs the gateway and its peers, interleaved, and prints the table in docs/performance.md."""
+
+import argparse
+import os
+import platform
+from functools import partial
+from pathlib import Path
+
+from benchmarks.speed import footprint, long_run, resuming, saving, scale, throughput
+
+PARTS = {
+    "save": saving.run,
+    "postgres": saving.on_postgres,
+    "langgraph": long_run.run,
+    "resume": resuming.run,
+    "throughput": throughput.run,
+    "scale": scale.run,
+    "memory": footprint.memory,
+    "start": footprint.start,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--quick", action="store_true", help="a tenth of the rounds and sizes, to see that it runs")
+    parser.add_argument("--plot", type=Path, help="write the LangGraph run's plot to this PNG file")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part named {unknown.pop()}")
+    parts = PARTS | {"langgraph": partial(long_run.run, plot=options.plot)}
+
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print("| work | gateway | other | ratio | target | |\n|---|--:|--:|--:|--:|---|")
+    for name in options.parts or parts:
+        for result in parts[name](0.1 if options.quick else 1):
+            print(result.row(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
