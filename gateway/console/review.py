@@ -40,20 +40,20 @@ def circumstances(task: TaskView, digest: str) -> str:
 
     The API lets an approver overrule a rejection. From a page that never showed the rejection, that is a mistake.
     """
-    pending, rejection = _pending(task, digest), _rejection(task, digest)
-    facts = [task.created_at, task.owner.model_dump(), pending and pending.ran_in, rejection and rejection.at]
+    action, rejection = _find(task, digest), _rejection(task, digest)
+    facts = [task.created_at, task.owner.model_dump(), action and action.ran_in, rejection and rejection.at]
     return hashlib.sha256(encode(facts)).hexdigest()
 
 
 def approve(visitor: Visitor) -> Response:
     digest, task = visitor.typed("digest") or "", visitor.call("view")
-    pending = _pending(task, digest)
-    if not (pending or _rejection(task, digest)) or visitor.typed("seen") != circumstances(task, digest):
+    action = _find(task, digest)
+    if action is None or visitor.typed("seen") != circumstances(task, digest):
         raise Conflict(
             "the action changed after this page was loaded, so nothing was approved; look at the task again",
             code="action_changed",
         )
-    if pending and pending.ran_in and not visitor.typed("again"):
+    if action.ran_in and not visitor.typed("again"):
         raise InvalidValue("this exact action was already started in another task; tick the box if it should run again")
     visitor.call("approve", action_digest=digest, note=visitor.typed("note"))
     return _back(visitor, "approve")
@@ -73,8 +73,8 @@ def _back(visitor: Visitor, done: str) -> Response:
     return visitor.redirect(own_page(visitor.typed("back")).partition("?")[0], done=done)
 
 
-def _pending(task: TaskView, digest: str) -> PendingAction | None:
-    return next((action for action in task.pending_actions if action.digest == digest), None)
+def _find(task: TaskView, digest: str) -> PendingAction | Rejection | None:
+    return next((action for action in task.pending_actions if action.digest == digest), _rejection(task, digest))
 
 
 def _rejection(task: TaskView, digest: str) -> Rejection | None:

@@ -88,6 +88,7 @@ class Rejection(Response):
     by: Identity
     at: datetime
     note: str | None
+    ran_in: list[str] = Field([], description="As for a pending action. Only in a task's view.")
 
 
 class Review(Response):

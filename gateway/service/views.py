@@ -7,7 +7,7 @@ from gateway.model.decision import ActionNeeds
 from gateway.model.encoding import timestamp
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.model.requests import ListTasks
-from gateway.service import pending
+from gateway.service import ledger, pending
 from gateway.service.decisions import require
 from gateway.service.facts import Facts
 from gateway.service.needs import may_need_approval
@@ -33,7 +33,10 @@ def view(scene: Scene, _: None) -> dict[str, Any]:
         "pending_actions": [
             _pending(scene, task, actions[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
         ],
-        "rejections": [pending.shown_rejection(task, rejection) for rejection in task.record.rejections],
+        "rejections": [
+            pending.shown_rejection(task, entry) | {"ran_in": ledger.ran_in(scene.tenant, task, entry.action.digest)}
+            for entry in task.record.rejections
+        ],
     }
 
 

@@ -93,14 +93,19 @@ def test_a_rejection_that_the_page_shows_can_be_overruled(gateway, plain):
     assert task.effect("pay", PAYMENT, run=lambda _: "paid") == "paid"
 
 
-def test_an_approval_is_refused_until_its_page_has_shown_that_the_action_ran_elsewhere(gateway, plain):
+@pytest.mark.parametrize("rejected", [False, True])
+def test_an_approval_is_refused_until_its_page_has_shown_that_the_action_ran_elsewhere(gateway, plain, rejected):
     declare(gateway)
+    if rejected:
+        gateway.approver().reject("claim", pending_of(gateway)[0].digest)
     client = plain(gateway)
     fields = client.hidden("/console/tasks/claim")
     other = declare(gateway, task="other")
     gateway.approve("other")
     other.start_effect("pay", PAYMENT)
     assert client.submit("approve", fields, again="yes").status_code == 409
+    page = client.get("/console/tasks/claim").text
+    assert ("was already started" in page, 'name="again"' in page) == (True, True)
     assert client.submit("approve").status_code == 422
     assert client.submit("approve", again="yes").status_code == 303
 
