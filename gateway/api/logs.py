@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -27,17 +27,18 @@ def server_log(settings: ServerSettings) -> Iterator[None]:
     as_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     handler, level = _Writer(), logging.getLevelNamesMapping()[settings.log_level.upper()]
     handler.setFormatter(_Text() if as_text else _Json())
-    root = logging.getLogger()
-    root.addHandler(handler)
-    root.setLevel(max(level, logging.WARNING))  # below that, libraries log URLs and statements
-    logging.getLogger("gateway").setLevel(level)
-    logging.getLogger("gateway.server").setLevel(logging.INFO)
-    logging.captureWarnings(True)
-    try:
+    # Below WARNING, libraries log URLs and statements.
+    levels = {"": max(level, logging.WARNING), "gateway": level, "gateway.server": logging.INFO}
+    with closing(handler), ExitStack() as undo:
+        for name, wanted in levels.items():
+            logger = logging.getLogger(name)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(wanted)
+        logging.root.addHandler(handler)
+        undo.callback(logging.root.removeHandler, handler)
+        logging.captureWarnings(True)
+        undo.callback(logging.captureWarnings, False)
         yield
-    finally:
-        root.removeHandler(handler)
-        handler.close()
 
 
 def _members(record: logging.LogRecord) -> dict[str, Any]:
