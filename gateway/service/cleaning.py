@@ -43,8 +43,10 @@ def refuse_secret_ids(scene: Scene, **ids: str | list[str] | None) -> None:
     given = {what: text for what, text in ids.items() if text}
     redactor = scene.context.redactor
     # In a list, so that an id is judged by what it is and not by a name such as `key`.
-    if given and redactor.redact(list(given.values()), ["id"])[1]:
-        what = next((what for what, text in given.items() if redactor.redact([text], ["id"])[1]), "id")
+    if not given or not redactor.redact(list(given.values()), ["id"])[1]:
+        return
+    # Again one by one: side by side, a namespace called `credentials` makes a secret of the label after it.
+    if what := next((what for what, text in given.items() if redactor.redact([text], ["id"])[1]), None):
         raise InvalidValue(
             f"the {what.replace('_', ' ')} looks like a secret, and is stored as it is; use one that holds none",
             code="secret_in_id",
