@@ -34,7 +34,7 @@ def run_opa(opa: Path, *arguments: str, cwd: Path | None = None, stdin: str = ""
         done = subprocess.run(
             [str(opa), *arguments],
             cwd=cwd,
-            env=opa_environment(),
+            env=({"GOGC": "400"} if arguments[0] == "test" else {}) | opa_environment(),  # tests make much garbage
             input=stdin,
             capture_output=True,
             encoding="utf-8",

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -19,10 +20,13 @@ def problems(folder):
     return [(p["file"], p["line"], p["message"]) for p in run_json("check", "--policy", folder, code=1)["problems"]]
 
 
-def test_the_default_tests_cover_every_line_and_survive_other_data_and_the_whole_cookbook(tmp_path):
+def test_the_default_tests_cover_every_line_and_survive_other_data_the_cookbook_and_the_guides_rule(tmp_path):
     folder = default_policy(tmp_path / "p", tests=True)
     (folder / "data.json").write_text('{"actions": {"*": {"approvals": 3}}, "max_checkpoint_age_seconds": 1}')
     shutil.copytree(COOKBOOK, folder, dirs_exist_ok=True)
+    guide = (COOKBOOK.parents[1] / "docs" / "policy.md").read_text()
+    for name, rego in zip(("ticket", "ticket_test"), re.findall(r"```rego\n(.*?)```", guide, re.DOTALL), strict=True):
+        (folder / f"{name}.rego").write_text(rego)
     assert "OK" in run("check", "--policy", folder).stdout
     assert "coverage 100.0%" in run("test", "--policy", folder, "--min-coverage", 100).stdout
 
