@@ -33,8 +33,11 @@ class LocalGateway:
         if _services.get(self._key) is not self._service:
             raise Unavailable("the gateway in this process has stopped; make a new client")
         answer = self._service.call(call, self._service.authenticate(token), "local")
+        if not isinstance(answer, dict):
+            return answer
         # Through JSON, as over HTTP, so that the caller shares no object with the service.
-        return answer if answer is None or call.route == "export" else decode(encode(answer))
+        state = {"state": decode(answer.pop("state").data)} if "state" in answer else {}
+        return decode(encode(answer)) | state
 
     def close(self, *, everyone: bool = False) -> None:
         """The service stops when its last client closes, or at once for `everyone`."""

@@ -25,6 +25,7 @@ _SHORTEST_RUN, _LONGEST_RUN = 8 * 1024, 64 * 1024
 _INLINE_RUN = 1024
 _WIDEST_INDEX = 32
 _APPEND_GROUP = 8
+_SAMPLED_ITEMS = 64
 _DEEPEST_INDEX = 12  # each level encodes its value again; below this a value is cut up as plain text
 
 
@@ -57,6 +58,8 @@ class Index(NamedTuple):
 
 
 def store(chunks: Chunks, value: Any, depth: int = 0) -> Stored:
+    if depth < _DEEPEST_INDEX and _is_plainly_over(value, _SMALL_VALUE):
+        return store_members(chunks, value, depth)
     text = encode(value)
     divisible = isinstance(value, dict | list)
     if len(text) <= (_SMALL_VALUE if divisible else _LONGEST_RUN):
@@ -145,9 +148,10 @@ def _parts(chunks: Chunks, container: dict[str, Any] | list[Any], depth: int) ->
         return Part("run", len(text), count, chunks.add(_LEAF + text))
 
     for key, member in pairs:
-        text = b"" if isinstance(member, Stored) else encode(member)
-        if text and len(text) <= largest:
-            text = _key_text(key) + text
+        text = b"" if type(member) is Stored or (is_object and _is_plainly_over(member, largest)) else encode(member)
+        if 0 < len(text) <= largest:
+            if is_object:
+                text = _key_text(key) + text
             run.append(text)
             length += len(text)
             if length >= _LONGEST_RUN or (length >= _SHORTEST_RUN and crc32(text) % _SHORTEST_RUN < len(text)):
@@ -160,6 +164,13 @@ def _parts(chunks: Chunks, container: dict[str, Any] | list[Any], depth: int) ->
         yield Part("member", len(_key_text(key)) + stored.size, 1, stored.name, key)
     if run:
         yield finished_run()
+
+
+def _is_plainly_over(value: Any, size: int) -> bool:
+    """Judged by the start of a long list in it, which saves encoding a large value whole at every level."""
+    if type(value) is dict and len(value) <= _SAMPLED_ITEMS:
+        return any(type(member) is list and _is_plainly_over(member, size) for member in value.values())
+    return type(value) is list and len(value) > 2 * _SAMPLED_ITEMS and len(encode(value[:_SAMPLED_ITEMS])) > size
 
 
 def _pieces(text: bytes) -> Iterator[bytes]:

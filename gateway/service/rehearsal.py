@@ -72,7 +72,7 @@ def inputs_for(
     route, fields = _ROUTE_OF.get(operation, operation), _DEFAULTS.get(operation, {}) | fields
     path = {"task": task} | _take_path(route, fields)
     call, listener = Call(route, path, fields), _Listener(route)
-    request = validated(call, context.settings.limits)
+    request = validated(call, context.settings.limits).request
     rehearsing = replace(context, policy=cast(PolicyEngine, listener))
     try:
         with context.storage.database.read() as tx:

@@ -40,7 +40,8 @@ class Scene:
         self.path = visit.call.path
         self.now = memory.now
         self.tx = tx
-        self.locked = locked
+        self.locked = self.locks_families = locked
+        self.chunk_store = context.storage.chunks
         self.tenant = Tenant.open(context, tx, visit.caller.tenant, lock=locked)
 
         self.policy: str | None = None
@@ -77,7 +78,7 @@ class Scene:
     def rows(self, query: Callable[[Transaction], list[Row]]) -> list[Row]:
         """Tasks' rows. The commit goes ahead only if the query still finds the same."""
         rows = query(self.tx)
-        if self.locked and rows:
+        if self.locks_families and rows and tasks.has_row_locks(self.tx):
             for family in sorted({row.family for row in rows}):
                 tasks.lock_family(self.tx, family)
             rows = query(self.tx)
@@ -113,7 +114,7 @@ class Scene:
         if family is None:
             cipher = self.context.data_keys.cipher(row.wrapped_key, self.tenant.name, row.family)
             shared = FamilyRecord.opened(cipher, "family record", "", row.shared)
-            family = Family(self.tx, self.context.storage.chunks, row.family, cipher, shared)
+            family = Family(self.tx, self.chunk_store, row.family, cipher, shared)
         record = TaskRecord.opened(family.cipher, "task record", row.uid, row.record)
         if record.name != row.name or (checked and record.family_version > family.record.version):
             raise damaged("task record")
@@ -127,8 +128,8 @@ class Scene:
     def new_family(self, origin: str) -> Family:
         family_id = new_id("fm")
         wrapped, cipher = self.context.data_keys.new(self.tenant.name, family_id)
-        store = self.context.storage.chunks
-        self.families[family_id] = Family(self.tx, store, family_id, cipher, FamilyRecord(origin=origin), wrapped)
+        record = FamilyRecord(origin=origin)
+        self.families[family_id] = Family(self.tx, self.chunk_store, family_id, cipher, record, wrapped)
         return self.families[family_id]
 
     def new_task(self, family: Family, **fields: Any) -> OpenTask:
@@ -185,7 +186,7 @@ class Scene:
 
     def seal_chunks(self) -> None:
         """The slow part of writing, which needs no lock. Chunks are durable before any record names them."""
-        store = self.context.storage.chunks
+        store = self.chunk_store
         for family in self.families.values():
             if not family.chunks.has_added:
                 continue
@@ -197,7 +198,7 @@ class Scene:
 
     def still_holds(self, tx: Transaction) -> bool:
         """Take the locks, and say whether everything that this run relied on is as it found it."""
-        if not self.context.storage.chunks.in_database and any(f.record.unswept for f in self.families.values()):
+        if not self.chunk_store.in_database and any(f.record.unswept for f in self.families.values()):
             return False  # a sweep may have deleted chunks and then failed to commit
         if not self.tenant.follow(self.context, tx, lock=self.gated):
             return False
@@ -214,7 +215,7 @@ class Scene:
             if family.new_key is not None:
                 self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
         for family_id, sealed in self._sealed_chunks.items():
-            self.context.storage.chunks.put(tx, family_id, sealed)
+            self.chunk_store.put(tx, family_id, sealed)
         for task in self.tasks.values():
             task.store(tx, self.tenant.name)
         for write in self.writes:

@@ -32,6 +32,7 @@ from gateway.service import (
     resume,
     revocations,
     save,
+    shortcut,
     timeline,
     views,
 )
@@ -161,11 +162,15 @@ class Service:
 
     def _answer(self, visit: Visit) -> Any:
         route = visit.call.route
-        request, use_case = validated(visit.call, self.context.settings.limits), USE_CASES[route]
+        request, size = validated(visit.call, self.context.settings.limits)
+
+        def use_case(scene: Scene) -> Any:
+            return USE_CASES[route](scene, request)
+
+        if shortcut.applies(self.context, visit, size) and (answer := shortcut.run(self.context, visit, use_case)):
+            return answer
         try:
-            answer = gate.run(
-                self.context, visit, lambda scene: use_case(scene, request), locked=route == "acknowledge_restore"
-            )
+            answer = gate.run(self.context, visit, use_case, locked=route == "acknowledge_restore")
         except (NotFound, Gone, Conflict, Denied):
             # A task that is missing or fenced only because of a restore must not look like an ordinary one.
             if route not in _GO_ON_AFTER_A_ROLLBACK:

@@ -1,7 +1,7 @@
 """Checks a call before any work is done on it. An error says where a value is, never what it is."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -19,7 +19,13 @@ _SIZES = dict.fromkeys(("record", "metadata", "action"), limits.DESCRIPTION_BYTE
 _PROBLEMS_SHOWN = 5
 
 
-def validated(call: Call, bounds: Limits) -> Request | None:
+class Validated(NamedTuple):
+    request: Request | None
+    size: int
+    """Of its values as JSON, leaving out short strings."""
+
+
+def validated(call: Call, bounds: Limits) -> Validated:
     for name, value in call.path.items():
         pattern, rule = _NAME if name in ("task", "key") else _ID
         if not pattern.fullmatch(value):
@@ -28,8 +34,8 @@ def validated(call: Call, bounds: Limits) -> Request | None:
         raise InvalidValue("the Idempotency-Key is refused; use 1 to 255 printable ASCII characters, such as a UUID")
     model = ROUTES[call.route].request
     if model is None:
-        return None
-    changes_depth = _check_values(call.fields, bounds)
+        return Validated(None, 0)
+    size, changes_depth = _check_values(call.fields, bounds)
     try:
         request = model.model_validate(call.fields)
     except ValidationError as error:
@@ -37,7 +43,7 @@ def validated(call: Call, bounds: Limits) -> Request | None:
         raise InvalidValue("; ".join(dict.fromkeys(problems[:_PROBLEMS_SHOWN]))) from None
     if isinstance(request, Save) and request.changes:
         _check_depth_at_paths(request.changes, changes_depth, bounds)
-    return request
+    return Validated(request, size)
 
 
 def require_state_size(size: int, bounds: Limits, what: str = "the state") -> None:
@@ -48,13 +54,13 @@ def require_state_size(size: int, bounds: Limits, what: str = "the state") -> No
         )
 
 
-def _check_values(fields: Any, bounds: Limits) -> int:
-    """Returns the depth of the changes, if there are any."""
+def _check_values(fields: Any, bounds: Limits) -> tuple[int, int]:
+    """Returns their size, and the depth of the changes if there are any."""
     if type(fields) is not dict:
         jsonvalue.check(fields, "")
         raise InvalidValue("the body must be a JSON object; put its fields between braces")
     depths = {"state": bounds.state_depth, "changes": bounds.state_depth + 2, "items": bounds.state_depth + 2}
-    changes_depth = 0
+    size = changes_depth = 0
     for name, value in fields.items():
         if type(name) is not str or not name.isascii():
             raise InvalidValue("the body has a field that no call takes; check the names against /openapi.json")
@@ -63,13 +69,14 @@ def _check_values(fields: Any, bounds: Limits) -> int:
         text, depth = jsonvalue.check(
             value, jsonvalue.path_text("", [name]), depths.get(name, limits.DESCRIPTION_DEPTH)
         )
+        size += len(text)
         if name in _SIZES and len(text) > _SIZES[name]:
             raise TooLarge(f"{name} may take {_SIZES[name]:,} bytes; keep large content in the state, or elsewhere")
         if name == "changes":
             changes_depth = depth
         elif name in depths:
             require_state_size(len(text), bounds, "the state" if name == "state" else "the attachments")
-    return changes_depth
+    return size, changes_depth
 
 
 def _check_depth_at_paths(changes: list[Change], changes_depth: int, bounds: Limits) -> None:

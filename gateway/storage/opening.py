@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gateway.model.errors import ConfigurationError
 from gateway.storage.chunk_store import ChunkStore, DatabaseChunks
 from gateway.storage.database import Database
 from gateway.storage.folder_chunks import FolderChunks
+from gateway.storage.group_commit import GroupCommit
 from gateway.storage.settings import StorageSettings
 from gateway.storage.sqlite import SqliteDatabase
 from gateway.storage.witness import FolderWitness, Witness
@@ -23,6 +25,10 @@ class Storage:
     database: Database
     chunks: ChunkStore
     witness: Witness
+
+    @cached_property
+    def group_commit(self) -> GroupCommit:
+        return GroupCommit(self.database)
 
     def close(self) -> None:
         self.chunks.close()

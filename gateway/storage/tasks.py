@@ -81,8 +81,13 @@ def list_active_as_paused(tx: Transaction, tenant: str) -> None:
     tx.execute(tasks.update().where(tasks.c.tenant == tenant, tasks.c.status == "active").values(status="paused"))
 
 
+def has_row_locks(tx: Transaction) -> bool:
+    """SQLite's one writer holds every lock already."""
+    return tx.dialect.name != "sqlite"
+
+
 def lock_family(tx: Transaction, family: str) -> None:
-    if tx.dialect.name != "sqlite":  # where the one writer holds every lock already
+    if has_row_locks(tx):
         _LOCK_FAMILY.all(tx, {"which": family})
 
 
