@@ -1,14 +1,16 @@
 """Accepting a database that went back in time. What the witness remembers is reapplied, and the rest is voided."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from gateway.model.encoding import b64
-from gateway.model.errors import Conflict, RollbackDetected
+from gateway.model.errors import Conflict, IntegrityError, RollbackDetected
 from gateway.model.requests import Noted
 from gateway.service import decisions, facts, holds, log, revocations
 from gateway.service.cleaning import clean_note, note_detail
 from gateway.service.context import GATEWAY
+from gateway.service.lifecycle import pause_if_put_back
 from gateway.service.removal import erase_family
 from gateway.service.scene import Scene
 from gateway.service.tenant import Revocation
@@ -44,8 +46,7 @@ def acknowledge_restore(scene: Scene, _: Noted) -> dict[str, Any]:
         family for family in erased if any(row.wrapped_key for row in tasks.in_family(scene.tx, tenant.name, family))
     ]
     for family in revived:
-        scene.record("erase", None, actor=GATEWAY)
-        erase_family(scene, family)
+        _erase_again(scene, family)
 
     scene.writes.append(lambda tx: tasks.list_active_as_paused(tx, tenant.name))
     # A witness that was lost learns the revocations again.
@@ -70,6 +71,16 @@ def _require_operator(scene: Scene, witnessed: list[Revocation]) -> str:
         if "lifted_at" not in entry
     )
     return decisions.record_decision(scene, None, document, decisions.ask(scene, document)).id
+
+
+def _erase_again(scene: Scene, family: str) -> None:
+    for row in scene.rows(lambda tx: tasks.in_family(tx, scene.tenant.name, family)):
+        task = None
+        with suppress(IntegrityError):  # a damaged record must hold up neither its erasure nor the restore
+            task = scene.open_task(row, checked=False)
+            pause_if_put_back(scene, task)
+        scene.record("erase", task, actor=GATEWAY)
+    erase_family(scene, family)
 
 
 def _is_news(witnessed: Revocation, stored: Revocation | None) -> bool:

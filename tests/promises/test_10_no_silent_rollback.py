@@ -102,6 +102,7 @@ def test_restoring_a_copy_from_before_a_revocation_blocks_until_acknowledged(own
     assert (replay.result, replay.idempotency_key) == ("found at the bank", paid.idempotency_key)
 
     assert [event["abandoned_head"] for event in own_gateway.events() if event["type"] == "restore"] == [abandoned]
+    assert [event["task"] for event in own_gateway.events() if event["type"] == "erase"] == ["erased"]
     assert own_gateway.verify().head.generation == 2
     with pytest.raises(VerificationFailed) as failure:
         verify(own_gateway._evidence(), context(own_gateway).keys.public(), since=abandoned)
