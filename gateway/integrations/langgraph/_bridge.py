@@ -2,24 +2,30 @@
 
 import asyncio
 import inspect
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from functools import cache
 from typing import Any, TypeVar
 
 from gateway import AsyncClient, AsyncTask, ConfigurationError
 
 R = TypeVar("R")
 
-# Not the loop's own pool, which a graph's blocking nodes can fill while they wait for a save.
-_threads = ThreadPoolExecutor(64, thread_name_prefix="gateway-langgraph")
 _loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("gateway_langgraph_loop", default=None)
+
+
+@cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    """Not the loop's own pool, which blocking nodes can fill while they wait for a save. A fork needs a new one."""
+    return ThreadPoolExecutor(64, thread_name_prefix="gateway-langgraph")
 
 
 async def off_loop(function: Callable[..., R], *args: Any) -> R:
     loop, context = asyncio.get_running_loop(), copy_context()
     context.run(_loop.set, loop)
-    return await loop.run_in_executor(_threads, context.run, function, *args)
+    return await loop.run_in_executor(_threads(os.getpid()), context.run, function, *args)
 
 
 async def iterate_off_loop(items: Iterator[R]) -> AsyncIterator[R]:

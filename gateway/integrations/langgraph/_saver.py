@@ -1,9 +1,9 @@
 """`GatewaySaver`: LangGraph's checkpointer interface over the SDK."""
 
 import asyncio
-import builtins
 import copy
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -265,7 +265,7 @@ def _place(config: RunnableConfig) -> tuple[str, str | None]:
     return configurable.get("checkpoint_ns") or "", str(checkpoint_id) if checkpoint_id else None
 
 
-def _parents_saves(config: RunnableConfig) -> builtins.list[Any]:
+def _parents_saves(config: RunnableConfig) -> list[Future[None]]:
     run, checkpoint_ns = Run.of(config), _place(config)[0]
     return run.saves_before(config, but=checkpoint_ns) if run and checkpoint_ns else []
 

@@ -83,7 +83,7 @@ class Scripted(BaseChatModel):
     def bind_tools(self, tools, **options):
         return self
 
-    def _generate(self, messages, **options):
+    def _generate(self, messages, stop=None, run_manager=None, **options):
         turn = sum(message.type == "human" for message in messages) - 1
         reply = AIMessage("done") if messages[-1].type == "tool" else AIMessage("", tool_calls=self.turns[turn])
         return ChatResult(generations=[ChatGeneration(message=reply)])

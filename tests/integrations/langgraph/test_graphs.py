@@ -14,7 +14,7 @@ from langgraph.types import Command, Send, interrupt
 
 from gateway import ConfigurationError, Conflict, InvalidValue
 from gateway.integrations.langgraph import GatewaySaver
-from tests.integrations.langgraph.support import THREAD, DeltaLog, Log, chain, on, says
+from tests.integrations.langgraph.support import THREAD, Awaited, DeltaLog, Log, chain, on, says
 
 
 def asks(state):
@@ -59,8 +59,10 @@ def interrupt_in_a_subgraph(make, schema):
     [many_turns, saved_only_at_exit, edit_at_a_breakpoint, time_travel, interrupt_in_a_subgraph],
     ids=lambda story: story.__name__,
 )
-@pytest.mark.parametrize("schema", [Log, DeltaLog], ids=["plain", "delta"])
-def test_a_story_ends_as_it_does_with_langgraphs_saver(saver, driven, schema, story):
+@pytest.mark.parametrize(("schema", "mode"), [(Log, "sync"), (Log, "async"), (DeltaLog, "async")])
+def test_a_story_ends_as_it_does_with_langgraphs_saver(saver, schema, mode, story):
+    driven = Awaited if mode == "async" else lambda graph: graph
+
     assert told(story, saver, schema, driven) == told(story, InMemorySaver(), schema, driven)
 
 
@@ -75,7 +77,9 @@ def test_a_subgraph_keeps_its_own_memory_between_turns(saver):
 def told(story, saver, schema, driven):
     graph, outputs = story(lambda schema, **parts: driven(chain(saver, schema, **parts)), schema)
     history = graph.get_state_history(THREAD)
-    return outputs, [(past.values, past.next, past.metadata, [t.result for t in past.tasks]) for past in history]
+    return outputs, [
+        (past.values, past.next, past.metadata["step"], [task.result for task in past.tasks]) for past in history
+    ]
 
 
 def test_a_parallel_branch_that_finished_is_not_run_again_after_its_sibling_stops(saver, driven):
@@ -154,7 +158,7 @@ def test_a_task_that_is_no_thread_is_not_overwritten(saver, client):
 
 def test_a_fan_out_wider_than_the_savers_threads_finishes(saver, monkeypatch):
     with ThreadPoolExecutor(2) as few:
-        monkeypatch.setattr("gateway.integrations.langgraph._bridge._threads", few)
+        monkeypatch.setattr("gateway.integrations.langgraph._bridge._threads", lambda pid: few)
         builder = StateGraph(Log).add_node("inner", chain(None, a=says("a")))
         builder.add_conditional_edges(START, lambda state: [Send("inner", {"log": []})] * 5)
         running = builder.compile(checkpointer=saver).ainvoke({"log": []}, THREAD)

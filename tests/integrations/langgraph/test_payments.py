@@ -44,10 +44,12 @@ def test_a_payment_in_mid_run_waits_for_approval_and_gets_its_grant(gateway, cli
     assert awaiting(graph.invoke(Command(resume="approved, honestly"), THREAD)) == [100]
     assert bank.paid == []
 
+    grants = []
+    bank.afterwards = lambda: grants.append(client.introspect(bank.effects[0].grant))
     gateway.approver().approve(stop.value["task_id"], stop.value["digest"])
     assert tool_results(graph.invoke(Command(resume={stop.id: True}), THREAD)) == ["paid 100"]
     assert bank.paid == [100]
-    grant = client.introspect(bank.effects[0].grant)
+    (grant,) = grants
     assert (grant.active, grant.scopes, grant.action_digest) == (True, ["payments:write"], stop.value["digest"])
 
 

@@ -135,7 +135,7 @@ def test_loading_imports_nothing_and_calls_nothing(saver, client, caplog):
     task = client.resume("t")
     names = ["builtins.print", "threading.Thread", "colorsys.rgb_to_hsv", "this.d"]
     task.state["value"] = [task.state["value"], *({"$type": name, "value": "x"} for name in names)]
-    task.save(label="edited")
+    task.save(label=task.label)
     built.clear()
 
     claim, *others = graph.get_state(THREAD).values["value"]
