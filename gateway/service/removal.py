@@ -132,7 +132,11 @@ def sweep(context: Context, tenant: str, family_id: str) -> int:
             return 0
         family, store = relatives[0].family, context.storage.chunks
         roots = {*ledger_roots(family), *(root for task in relatives for root in _task_roots(scene, task))}
-        garbage = store.names(scene.tx, family_id) - tree.reachable(family.chunks, roots)
+        # A second run holds the locks. It usually differs by a save or two, and reads only those.
+        walked, needed = scene.once("needed", lambda: (roots, tree.reachable(family.chunks, roots)))
+        if not walked <= roots:
+            walked, needed = set(), set()
+        garbage = store.names(scene.tx, family_id) - needed - tree.reachable(family.chunks, roots - walked)
         family.record.unswept, family.changed = False, True
         scene.writes.append(lambda tx: store.delete(tx, family_id, garbage))
         return len(garbage)
