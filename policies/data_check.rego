@@ -75,6 +75,7 @@ _sound(rule) if {
 		is_object(tier)
 		count(tier) == 3
 		is_string(tier.argument)
+		tier.argument == trim_space(tier.argument)
 		is_number(tier.above)
 		_is_count(tier.approvals)
 	}
