@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     IPvAnyNetwork,
@@ -135,6 +137,13 @@ class ServerSettings(Table):
     shutdown_seconds: int = Field(20, ge=1, le=600)
     background_jobs: bool = True
 
+    @field_validator("log_level", "log_format", "trusted_proxies", mode="before")
+    @classmethod
+    def _tidied(cls, value: object) -> object:
+        if isinstance(value, list):
+            return [str(item).strip() for item in value]
+        return value.strip().lower() if isinstance(value, str) else value
+
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
         if (self.tls_certificate is None) != (self.tls_key is None) or (self.tls_client_ca and not self.tls_key):
@@ -144,7 +153,16 @@ class ServerSettings(Table):
         return self
 
 
-_Days = Annotated[float, Field(ge=0, le=36_600, strict=True)] | Literal["forever"]
+def _days(value: object) -> float | str:
+    text = str(value).strip().lower()
+    if text == "forever":
+        return text
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text):
+        raise ValueError('write a number of days from 0, or "forever"')
+    return float(text)
+
+
+_Days = Annotated[float | Literal["forever"], BeforeValidator(_days)]
 
 
 class RetentionRule(Table):

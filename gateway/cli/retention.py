@@ -6,11 +6,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli import common, options, tenants
-from gateway.model.responses import TaskSummary
 
 app = common.group("Apply the retention rules of gateway.toml; archive tasks or put them on legal hold.")
-
-_Lift = Annotated[bool, typer.Option("--lift", help="Undo it.")]
 
 
 @app.command()
@@ -52,37 +49,24 @@ def run(
         raise typer.Exit(common.REFUSED)
 
 
-@app.command()
-@common.connected
-def hold(
-    connection: common.Connection,
-    task: options.TaskId,
-    lift: _Lift = False,
-    note: options.Note = None,
-    as_json: common.Json = False,
-) -> None:
-    """Put a task on legal hold: no rule, prune, delete or erase can remove anything of it. Needs an operator."""
-    with connection.client() as client:
-        _show(client.set_retention(task, legal_hold=not lift, note=note), as_json)
+def _marking(command: str, mark: str, summary: str) -> None:
+    @app.command(command, help=f"{summary} Needs an operator's token.")
+    @common.connected
+    def set_mark(
+        connection: common.Connection,
+        task: options.TaskId,
+        lift: Annotated[bool, typer.Option("--lift", help="Undo it.")] = False,
+        note: options.Note = None,
+        as_json: common.Json = False,
+    ) -> None:
+        with connection.client() as client:
+            marked = client.set_retention(task, note=note, **{mark: not lift})
+        if as_json:
+            common.print_json(marked)
+            return
+        held, archived = ("" if flag else "not " for flag in (marked.legal_hold, marked.archived))
+        common.say(f"{marked.task_id} is {held}on legal hold, and {archived}archived.")
 
 
-@app.command()
-@common.connected
-def archive(
-    connection: common.Connection,
-    task: options.TaskId,
-    lift: _Lift = False,
-    note: options.Note = None,
-    as_json: common.Json = False,
-) -> None:
-    """Archive a task: the retention rules pass over it. Needs an operator."""
-    with connection.client() as client:
-        _show(client.set_retention(task, archived=not lift, note=note), as_json)
-
-
-def _show(task: TaskSummary, as_json: bool) -> None:
-    if as_json:
-        common.print_json(task)
-        return
-    held, archived = ("" if flag else "not " for flag in (task.legal_hold, task.archived))
-    common.say(f"{task.task_id} is {held}on legal hold, and {archived}archived.")
+_marking("hold", "legal_hold", "Put a task on legal hold: no rule, prune, delete or erase removes anything of it.")
+_marking("archive", "archived", "Archive a task: the retention rules pass over it.")

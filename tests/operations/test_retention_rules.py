@@ -46,6 +46,12 @@ def test_only_a_task_that_ended_long_enough_ago_expires(rule, status, days, expi
     assert has_expired([RetentionRule(**rule)], status, days * DAY) is expired
 
 
+@pytest.mark.parametrize("days", [-1, True, "", "7d", "never", float("nan")])
+def test_a_doubtful_number_of_days_is_refused(days):
+    with pytest.raises(ValueError, match="a number of days"):
+        RetentionRule(keep_completed_days=days)
+
+
 rules = st.builds(
     RetentionRule,
     keep_last=st.integers(1, 4),
