@@ -133,7 +133,6 @@ def _unquoted(subject: Subject, place: Extent, start: int, meaning: Meaning) -> 
     if before in (b"?", b"&"):
         raw = raw.partition(b"&")[0]
     ends_line = _LINE_END.match(text, start + len(raw)) is not None
-    starts_line = extents.starts_line(text, place[0])
     is_setting = link == b"=" and (
         name.isupper()
         or name.startswith(b"-")
@@ -141,7 +140,7 @@ def _unquoted(subject: Subject, place: Extent, start: int, meaning: Meaning) -> 
         or (_NEXT_SETTING.match(text, start + len(raw)) is not None and not raw.endswith(b","))
     )
     value = extents.trimmed(raw, b".,;:")
-    if not value or values.is_stand_in(raw) or extents.is_code(value) or extents.is_code(raw):
+    if not value or values.is_stand_in(raw) or extents.is_code(value) or (raw != value and extents.is_code(raw)):
         return
     if value.isdigit():
         is_secret = is_setting or values.is_secret_number(value, meaning)
@@ -149,7 +148,8 @@ def _unquoted(subject: Subject, place: Extent, start: int, meaning: Meaning) -> 
         is_secret = True
     elif _IDENTIFIER.fullmatch(value):
         is_word = value.isalpha() and value.islower()
-        is_entry = starts_line and ends_line and value == raw and (link == b"=" or link.rstrip(b"* ").endswith(b":"))
+        fills_line = ends_line and value == raw and extents.starts_line(text, place[0])
+        is_entry = fills_line and (link == b"=" or link.rstrip(b"* ").endswith(b":"))
         if values.names_a_secret(value):
             is_secret = is_setting and is_word
         else:

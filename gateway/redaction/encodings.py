@@ -26,12 +26,10 @@ _TEXT_GROUP = (
     + "[A-Za-z0-9+/_-]"
 )
 # Inside an image, `+` and `/` are word boundaries by the thousand, so more groups are asked for there.
-_BASE64_HINT = any_of(
-    [
-        rf"(?:^|[^A-Za-z0-9+/]|{ESCAPE})(?:{_TEXT_GROUP}){{4}}",
-        rf"(?:{WORD_START}|_)(?:[A-Za-z0-9]{{4}})*(?:{_TEXT_GROUP}){{7}}",
-    ]
-)
+_SHORT_RUN = rf"(?:^|[^A-Za-z0-9+/]|{ESCAPE})(?:{_TEXT_GROUP}){{4}}"
+_LONG_RUN = rf"(?:{WORD_START}|_)(?:[A-Za-z0-9]{{4}})*(?:{_TEXT_GROUP}){{7}}"
+# Counting each word's letters in fours would multiply the states of the screen's automaton.
+_BASE64_HINT = rf"{_SHORT_RUN}|(?:{_TEXT_GROUP}){{7}}"
 _LEAD_IN = re.compile(f"{ESCAPE}|[^A-Za-z0-9]".encode())
 _WRAPPED_LINES = re.compile(
     rb"(?:[A-Za-z0-9+/]{60,76}+(?:\r?\n|(?:\\++r)?\\++n) *+)++[A-Za-z0-9+/]++(?:={1,2}|(?![^\s\"'\\]| \w))"
@@ -110,6 +108,6 @@ def _inspect_escapes(subject: Subject, line: Any) -> Iterator[Span]:
 
 
 DETECTORS = (
-    Detector(_BASE64_HINT, _inspect_base64, _BASE64_HINT + "[A-Za-z0-9+/_-]*={0,2}"),
+    Detector(_BASE64_HINT, _inspect_base64, any_of([_SHORT_RUN, _LONG_RUN]) + "[A-Za-z0-9+/_-]*={0,2}"),
     Detector(_ESCAPE_HINT, _inspect_escapes, f"^.*(?:{_ESCAPE_HINT}).*"),
 )

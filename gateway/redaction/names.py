@@ -67,6 +67,7 @@ _BY_ENDING = {
     **dict.fromkeys(_set("cvv cvc securitycode"), Meaning("card_code", Expect.DIGITS)),
     **dict.fromkeys(_set("cardnumber cardno cardnum ccnumber ccnum"), Meaning("payment_card", Expect.CARD)),
 }
+_ENDINGS = tuple(_BY_ENDING)
 _BY_LAST_WORD = {
     **dict.fromkeys(_set("pass pwd pw psw pswd"), Meaning("password", Expect.OPAQUE)),
     **dict.fromkeys(_set("auth creds bearer jwt psk"), _MAYBE),
@@ -133,8 +134,10 @@ _FOR_SOMETHING = "(?:API_KEY|PASSWORD|SECRET|TOKEN)_[A-Z]+"  # a variable such a
 ENDING = f"(?:{_QUALIFIED}|{_FOR_SOMETHING})"
 """How every name with a `meaning` ends."""
 _ENDING = re.compile(ENDING + r"\Z", re.ASCII)
+_USUAL_ENDINGS = ("key", "KEY", "token", "TOKEN", "secret", "SECRET", "password", "PASSWORD")
 _LABEL_BACKWARDS = re.compile(rb"""[\s"'\\:=#\[]{0,12}+([\w.-]{1,48})""")
 _HEADING = re.compile(r"[\w .#()/-]{0,40}")
+_PLAIN_WORDS = re.compile(r"[A-Za-z_. -]*+")
 _LONGEST_REMEMBERED = 24  # shorter than most tokens, which should not linger in a cache
 LONGEST = 96
 
@@ -145,13 +148,17 @@ def words(name: str) -> list[str]:
 
 def meaning(name: str) -> Meaning | None:
     """The secret that a name announces, if any."""
-    if len(name) <= _LONGEST_REMEMBERED and name.isidentifier():
-        return _meaning_of_common(name)
-    return _meaning(name[-LONGEST:])
+    return _meaning_of_common(name) if may_be_remembered(name) else _meaning(name[-LONGEST:])
+
+
+def may_be_remembered(name: str) -> bool:
+    """Whether a name is short and plain enough to be kept in a cache."""
+    return len(name) <= _LONGEST_REMEMBERED and (name.isidentifier() or _PLAIN_WORDS.fullmatch(name) is not None)
 
 
 def _meaning(name: str) -> Meaning | None:
-    if not _ENDING.search(name[-40:]):
+    # The usual endings are tried first, since a search tries every stem at every letter.
+    if not (name.endswith(_USUAL_ENDINGS) or _ENDING.search(name[-40:])):
         return None
     if name.endswith(FOREIGN):
         return PASSWORD
@@ -187,9 +194,8 @@ def _stem(word: str) -> str:
 def _singular_meaning(parts: list[str], name: str) -> Meaning | None:
     joined, last = "".join(parts), parts[-1]
     previous = parts[-2] if len(parts) > 1 else ""
-    for ending, found in _BY_ENDING.items():
-        if joined.endswith(ending):
-            return found
+    if joined.endswith(_ENDINGS):
+        return _BY_ENDING[next(filter(joined.endswith, _ENDINGS))]
     if last == "authorization":
         return Meaning("authorization", Expect.HEADER)
     if last == "sessionid" and name.endswith("sessionid"):

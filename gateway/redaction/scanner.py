@@ -3,6 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
 
 from gateway.model.actions import PLACEHOLDER_PREFIX
 from gateway.redaction import (
@@ -47,21 +49,36 @@ class Scanner:
             *encodings.DETECTORS,
         )
         self.hints = tuple(detector.hint for detector in self._built_in)
-        self._hint_set = compiled_set(self.hints)
         self.custom = [detector for rule in settings.rules for detector in custom.detectors(rule)]
         self.kinds = (
             {rule.kind for rules in (TOKEN_FORMATS, SHAPES, settings.rules) for rule in rules}
             | names.KINDS
             | _OTHER_KINDS
         )
-        # Only a known kind makes a placeholder, so that `[REDACTED:hunter2]` hides nothing.
+
+    # Many processes never meet a secret, so these are compiled when first needed.
+    @cached_property
+    def _hint_set(self) -> Any:
+        return compiled_set(self.hints)
+
+    @cached_property
+    def _placeholder(self) -> re.Pattern[bytes]:
+        """Only a known kind makes a placeholder, so that `[REDACTED:hunter2]` hides nothing."""
         inside = any_of([*sorted(self.kinds), "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
-        self._placeholder = re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\](?:#[0-9]{{1,6}})?".encode())
+        return re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\](?:#[0-9]{{1,6}})?".encode())
+
+    @cached_property
+    def _settled(self) -> re.Pattern[bytes]:
+        """An assigned value that is a placeholder and nothing more."""
+        return re.compile(rb"""(?<=[=: ])(["'])?%s(?(1)\1|(?:[\r\n]|\Z))""" % self._placeholder.pattern)
 
     def detectors_for(self, text: bytes) -> list[Detector]:
         """Those whose hint occurs in the text."""
-        built_in = [self._built_in[index] for index in sorted(self._hint_set.Match(text) or ())]
-        return built_in + [detector for detector in self.custom if compiled(detector.hint, True).search(text)]
+        indexes = self._hint_set.Match(text)
+        found = [self._built_in[index] for index in sorted(indexes)] if indexes else []
+        if self.custom:
+            found += [detector for detector in self.custom if compiled(detector.hint, True).search(text)]
+        return found
 
     def find(self, text: bytes, field: str, work: Work, layer: int = 0) -> list[Span]:
         """Every secret that the text itself gives away. Spans may overlap."""
@@ -79,12 +96,18 @@ class Scanner:
         for detector in detectors:
             work.spend(size=len(text) // 8)
             covered = 0
+            may_be_settled = detector is assignments.DETECTOR and _PREFIX in text
             for hit in compiled(detector.pattern or detector.hint, detector.unicode).finditer(text):
+                end = hit.end()
+                if may_be_settled and self._settled.match(text, end):
+                    work.spend(0.25)
+                    continue
                 work.spend(1)
-                if hit.end() > covered or not covered:
+                if end > covered or not covered:
                     for span in detector.inspect(subject, hit):
                         spans.append(span)
-                        covered = max(covered, span.end if span.start <= hit.end() else 0)
+                        if span.start <= end and span.end > covered:
+                            covered = span.end
         return spans
 
     def replace(self, text: bytes, spans: Iterable[Span], wanted: Callable[[str], bool]) -> tuple[bytes, list[str]]:
@@ -112,6 +135,8 @@ class Scanner:
 
 
 def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> Iterator[Span]:
+    if index < len(places) and places[index] == span[:2]:
+        return
     position = span.start
     while index < len(places) and places[index][0] < span.end:
         start, end = places[index]

@@ -2,12 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from gateway.redaction import names
+
+TEXT_END = r"\n\x00"
+"""What a pattern finds after each string. `$` would match at each of its lines too."""
+
+_SEPARATOR = b"\n\0\n"
 _CONTAINER_SIZE = 32
-_BATCH = 256  # strings joined at a time
+_BATCH = 128  # strings joined at a time
+_MOST_REMEMBERED = 4096
 
 
 @dataclass
@@ -26,6 +33,7 @@ class Screen:
     patterns: Sequence[Any]
     telling_keys: frozenset[str]  # make a suspect of any object that has one
     key_matters: Callable[[str], bool]  # a second opinion on the keys in which a pattern occurs
+    _plain_keys: set[str] = field(default_factory=set, init=False)  # met in earlier values, and of no interest
 
     def suspects_in(self, value: Any) -> Suspects:
         containers: list[Any] = [[value]]
@@ -45,16 +53,19 @@ class Screen:
                     parents.append(index)
             text_ends.append(len(texts))
 
-        suspects = Suspects(set(), keys.keys() & self.telling_keys, _CONTAINER_SIZE * len(containers))
+        new_keys = set(keys).difference(self._plain_keys)
+        suspects = Suspects(set(), new_keys & self.telling_keys, _CONTAINER_SIZE * len(containers))
         holders = []
         value_count = len(texts)
-        texts += keys
+        texts += new_keys
         for index in self._matching(texts, suspects):
             if index < value_count:
                 suspects.ids.add(id(texts[index]))
                 holders.append(bisect_right(text_ends, index))
             elif self.key_matters(texts[index]):
                 suspects.keys.add(texts[index])
+        if new_keys:
+            self._remember(new_keys - suspects.keys)
         if suspects.keys:
             holders += [
                 index
@@ -69,16 +80,22 @@ class Screen:
                 index = parents[index]
         return suspects
 
+    def _remember(self, keys: set[str]) -> None:
+        if len(keys) < _MOST_REMEMBERED:
+            if len(self._plain_keys) + len(keys) > _MOST_REMEMBERED:
+                self._plain_keys.clear()
+            self._plain_keys.update([key for key in keys if names.may_be_remembered(key)])
+
     def _matching(self, texts: list[str], suspects: Suspects) -> Iterator[int]:
         for first in range(0, len(texts), _BATCH):
             batch = list(map(str.encode, texts[first : first + _BATCH]))
-            joined = b"\n".join(batch)
+            joined = _SEPARATOR.join(batch) + _SEPARATOR[:-1]
             suspects.size += len(joined)
             ends: list[int] = []
             for pattern in self.patterns:
                 position = 0
-                while position <= len(joined) and (hit := pattern.search(joined, position)):
-                    ends = ends or list(accumulate([len(text) + 1 for text in batch]))
+                while position < len(joined) and (hit := pattern.search(joined, position)):
+                    ends = ends or list(accumulate([len(text) + len(_SEPARATOR) for text in batch]))
                     start, end = hit.span()
                     # A match that runs over several strings makes suspects of all, so that no byte is searched twice.
                     last = bisect_right(ends, max(start, end - 1))

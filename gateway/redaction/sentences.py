@@ -120,7 +120,8 @@ _PASSWORD = (
 _SHORT = rf"(?:{WORD_START}|_)(?:pin|otp|pwd?|pass|auth)"
 _OTHER = rf"(?i:secret|token|key|cv[vc]2?|(?:security|recovery|backup) code|credentials?|{_SHORT})"
 _UNLIKE_A_WORD = r"(?:\*\*|\xe2\x80[\x9c\x98])?(?:[A-Za-z_+/*.-]*[0-9]|[A-Za-z][a-z]*[A-Z][A-Za-z]*[a-z][A-Z])"
-_CLAUSE = rf"(?:[ ,'][^\n.]*?)?(?: (?:{_VERBS}|-)|:)(?:\s|\\+n|```[a-z]*)+"
+_IN_CLAUSE = r"""(?:[^\n.{}"\\=]|=>|\\+[^n\\"]|\\*"[^,}\]])*?["\\=]*"""  # stops where `_ENDS_CLAUSE` would
+_CLAUSE = rf"(?:[ ,']{_IN_CLAUSE})?(?: (?:{_VERBS}|-)|:)(?:\s|\\+n|```[a-z]*)+"
 _VALUE = f"(?:{QUOTE}|{_UNLIKE_A_WORD})"
 
 DETECTOR = Detector(

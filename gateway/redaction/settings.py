@@ -34,4 +34,4 @@ class RedactionSettings(_Table):
     optional: list[OptionalGroup] = Field([], description="Groups of personal data to remove as well.")
     rules: list[CustomRule] = []
     exempt: list[str | Exemption] = Field([], description="Paths left alone, such as `state.messages[*].id`.")
-    work_limit: int = Field(50_000, ge=1, description="Steps of close inspection allowed for each MiB of text.")
+    work_limit: int = Field(100_000, ge=1, description="Steps of close inspection allowed for each MiB of text.")

@@ -6,6 +6,7 @@ from typing import Any
 from gateway.redaction import names
 from gateway.redaction.names import Expect, Lookup, Meaning
 from gateway.redaction.private_keys import JWK_MEMBERS
+from gateway.redaction.screen import TEXT_END
 
 _VALUE_KEYS = ("value", "Value", "val", "ParameterValue")
 _TYPED_KEYS = ("text", "input", "keys")  # what a browser agent types into the field that its selector names
@@ -27,7 +28,7 @@ _MAY_BE_NAMED = frozenset({*_VALUE_KEYS, *_TYPED_KEYS, "kty", "apiVersion", "pas
 TELLING_KEYS = frozenset({"kty", "apiVersion", "httpOnly", "secure", "sensitive"})
 # What the rules know beyond ASCII, the wide colon included, as embedded JSON may spell it.
 _ESCAPED_WORDS = "|".join(json.dumps(word)[1:-1].replace("\\", r"\\+") for word in (*names.FOREIGN, "\uff1a"))
-_START, _END = '(?:^|")', r'(?:$|\\*")'  # of a string, which may be one of embedded JSON
+_START, _END = '(?:^|")', rf'(?:{TEXT_END}|\\*")'  # of a string, which may be one of embedded JSON
 HINT = (
     rf"""{names.ENDING}(?: field| input)?["'\]: ]*{_END}|{_START}(?:-[upaP]|--user{_END}|SecureString)|PRIVATE KEY"""
     rf"""|"(?:{"|".join(sorted(TELLING_KEYS))})\\*"|(?i:{_ESCAPED_WORDS})"""

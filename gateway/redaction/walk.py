@@ -22,7 +22,9 @@ class Place(NamedTuple):
     exemptions: tuple[Exempt, ...]
 
     def wants(self, kind: str) -> bool:
-        return not any(not e.steps and (e.kinds is None or kind in e.kinds) for e in self.exemptions)
+        return not self.exemptions or not any(
+            not exempt.steps and (exempt.kinds is None or kind in exempt.kinds) for exempt in self.exemptions
+        )
 
     def is_exempt(self) -> bool:
         return any(not exempt.steps and exempt.kinds is None for exempt in self.exemptions)
@@ -65,7 +67,9 @@ class Walk:
             return self._visit_list(value, place)
         if kind is str:
             value, kinds = self._visit_text(value, place)
-            self._report(place, kinds)
+            if kinds:
+                self._report(place, kinds)
+            return value
         meaning = place.meaning
         if kind is int and meaning and place.wants(meaning.kind) and values.is_secret_number(b"%d" % value, meaning):
             self._report(place, [meaning.kind])
@@ -113,6 +117,8 @@ class Walk:
                 changes[key] = new_key, new_member
         if not changes:
             return members
+        if not numbers:  # no key has changed
+            return members | dict(changes.values())
         return dict(changes.get(key) or (key, member) for key, member in members.items())
 
     def _visit_list(self, items: list[Any], place: Place) -> list[Any]:
