@@ -17,7 +17,7 @@ from gateway import Frozen
 from gateway.integrations.langgraph._codec import encode
 from gateway.integrations.langgraph._scalars import IMMUTABLE
 
-_model_parts = attrgetter("__dict__", "__pydantic_extra__", "__pydantic_private__")
+_fields, _extra, _private = map(attrgetter, ("__dict__", "__pydantic_extra__", "__pydantic_private__"))
 _flatten = chain.from_iterable
 _LEAVES = (str, int, float, type(None), Enum, *IMMUTABLE)
 
@@ -25,11 +25,13 @@ _LEAVES = (str, int, float, type(None), Enum, *IMMUTABLE)
 class _Watch:
     """Containers, and what they held."""
 
-    __slots__ = ("collections", "dicts", "empty", "items", "models", "parts", "sizes", "values")
+    __slots__ = ("collections", "dicts", "empty", "extras", "fields", "items", "models", "privates", "sizes", "values")
 
     def __init__(self) -> None:
         self.models: list[BaseModel] = []
-        self.parts: list[Any] = []
+        self.fields: list[Any] = []
+        self.extras: list[Any] = []
+        self.privates: list[Any] = []
         self.collections: list[Any] = []  # dicts too, for their keys
         self.sizes: list[int] = []
         self.items: list[Any] = []
@@ -49,13 +51,18 @@ class _Watch:
             if type(value) in (dict, list, tuple, set, frozenset, deque):
                 waiting += watch._add(value)
             elif isinstance(value, BaseModel):
-                parts = _model_parts(value)
-                watch.models.append(value)
-                watch.parts += parts
-                waiting += parts
+                waiting += watch._add_model(value)
             else:
                 return None
         return watch
+
+    def _add_model(self, model: BaseModel) -> list[Any]:
+        fields, extra, private = list(_fields(model).values()), _extra(model), _private(model)
+        self.models.append(model)
+        self.fields += fields
+        self.extras.append(extra)
+        self.privates.append(private)
+        return [*fields, extra, private]
 
     def _add(self, collection: Any) -> list[Any]:
         held: Any = collection.copy() if type(collection) is dict else list(collection)
@@ -76,10 +83,14 @@ class _Watch:
             getattr(self, name).extend(getattr(other, name))
 
     def unchanged(self) -> bool:
+        fields = list(_flatten(map(dict.values, map(_fields, self.models))))
         return (
-            not any(self.empty)
+            len(fields) == len(self.fields)
+            and not any(self.empty)
             and list(map(len, self.collections)) == self.sizes
-            and all(map(is_, _flatten(map(_model_parts, self.models)), self.parts))
+            and all(map(is_, fields, self.fields))
+            and all(map(is_, map(_extra, self.models), self.extras))
+            and all(map(is_, map(_private, self.models), self.privates))
             and all(map(is_, _flatten(self.collections), self.items))
             and all(map(is_, _flatten(map(dict.values, self.dicts)), self.values))
         )

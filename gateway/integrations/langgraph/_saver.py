@@ -206,15 +206,8 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             await asyncio.wrap_future(save)
         return await off_loop(self.get_tuple, config)
 
-    def alist(
-        self,
-        config: RunnableConfig | None,
-        *,
-        filter: dict[str, Any] | None = None,
-        before: RunnableConfig | None = None,
-        limit: int | None = None,
-    ) -> AsyncIterator[CheckpointTuple]:
-        return iterate_off_loop(self.list(config, filter=filter, before=before, limit=limit))
+    def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        return iterate_off_loop(self.list(config, **options))
 
     async def aput(
         self,
