@@ -1,4 +1,4 @@
-"""The redactor's CPU time beside Kingfisher's and detect-secrets', and on inputs built to slow it down.
+"""The redactor's CPU time beside Kingfisher's and detect-secrets', and on dense or hostile inputs.
 
     python -m benchmarks.redaction.speed [--hostile]
 
@@ -20,7 +20,9 @@ import orjson
 
 from benchmarks.redaction import scanners
 from benchmarks.redaction.chat import chat_state
+from benchmarks.redaction.dense import DENSE
 from benchmarks.redaction.hostile import HOSTILE
+from benchmarks.speed.chat import Chat
 from gateway.model.errors import InvalidValue
 from gateway.redaction import Redactor
 
@@ -60,18 +62,19 @@ def beside_peers(redact: Callable[[Any], Any]) -> None:
         for job, duration in taken.items():
             print(f"  {job:28}{duration:9.2f} ms  {duration / taken['Kingfisher, no secrets']:7.2f}x")
     others = {
+        "1 MiB of the save benchmark's chat": Chat().state(MIB),
         "a 1 MiB image": {"image": base64.b64encode(Random(0).randbytes(MIB * 3 // 4)).decode()},
         "4 KiB of chat": chat_state(3500),
         "a small record": {"objective": "Assess the claim", "next_actions": [{"name": "claims.assess"}]},
     }
     for name, value in others.items():
-        print(f"{name:30}{milliseconds({name: partial(redact, value)}, 201)[name]:9.3f} ms")
+        print(f"{name:36}{milliseconds({name: partial(redact, value)}, 201)[name]:9.3f} ms")
 
 
 def hostile(redact: Callable[[Any], Any]) -> None:
     """Time grows linearly if 1 MiB takes about four times as long as 256 KiB, or less when it is refused."""
     usual = chat_state(MIB, 50)
-    for name, build in HOSTILE.items():
+    for name, build in (DENSE | HOSTILE).items():
         refused: list[bool] = []
 
         def attempt(value: Any, refused: list[bool] = refused) -> None:
@@ -86,6 +89,8 @@ def hostile(redact: Callable[[Any], Any]) -> None:
             f"{name:28}{taken['whole']:8.1f} ms {taken['whole'] / taken['usual']:6.1f}x usual "
             f"{taken['whole'] / taken['quarter']:5.1f}x a quarter of it{'  refused' if refused else ''}"
         )
+        if refused and name in DENSE:
+            raise SystemExit("the redactor refused ordinary text")
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ HINT = r'[\[{]\s*"'
 _STARTS = re.compile(r'[\s\ufeff]*+(?=\{\s*+"|\[\s*+["\[{])')
 _LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _IN_PLACEHOLDERS = re.compile(r"[A-Za-z0-9\[\]:_#]")
 _LONGEST_INTEGER = 32
 
@@ -34,7 +35,7 @@ def read(text: str, depth: int) -> Any:
         return None
     try:
         value = _DECODER.decode(text[start.end() :])
-        if "\\u" in text or text.count("{") + text.count("[") > depth // 2:
+        if _SURROGATE.search(text) or text.count("{") + text.count("[") > depth // 2:
             "".join(map(str, _literals(value, depth))).encode()  # fails on a lone surrogate too
     except (ValueError, RecursionError):
         return None

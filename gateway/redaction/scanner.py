@@ -72,17 +72,17 @@ class Scanner:
         """An assigned value that is a placeholder and nothing more."""
         return re.compile(rb"""(?<=[=: ])(["'])?%s(?(1)\1|(?:[\r\n]|\Z))""" % self._placeholder.pattern)
 
-    def detectors_for(self, text: bytes) -> list[Detector]:
-        """Those whose hint occurs in the text."""
-        indexes = self._hint_set.Match(text)
+    def detectors_for(self, text: bytes, start: int = 0) -> list[Detector]:
+        """Those whose hint occurs in the text, given that none starts before `start`."""
+        indexes = self._hint_set.Match(text[max(0, start - 1) :])  # the byte before says whether a word starts
         found = [self._built_in[index] for index in sorted(indexes)] if indexes else []
         if self.custom:
             found += [detector for detector in self.custom if compiled(detector.hint, True).search(text)]
         return found
 
-    def find(self, text: bytes, field: str, work: Work, layer: int = 0) -> list[Span]:
-        """Every secret that the text itself gives away. Spans may overlap."""
-        detectors = self.detectors_for(text)
+    def find(self, text: bytes, field: str, work: Work, layer: int = 0, start: int = 0) -> list[Span]:
+        """Every secret that the text itself gives away, given that no hint starts before `start`. Spans may overlap."""
+        detectors = self.detectors_for(text, start)
         if not detectors:
             return []
 
@@ -97,7 +97,8 @@ class Scanner:
             work.spend(size=len(text) // 8)
             covered = 0
             may_be_settled = detector is assignments.DETECTOR and _PREFIX in text
-            for hit in compiled(detector.pattern or detector.hint, detector.unicode).finditer(text):
+            pattern = compiled(detector.pattern or detector.hint, detector.unicode)
+            for hit in pattern.finditer(text, 0 if detector.pattern else start):
                 end = hit.end()
                 if may_be_settled and self._settled.match(text, end):
                     work.spend(0.25)

@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import add
 from typing import Any
 
 from gateway.redaction import names
@@ -21,7 +22,7 @@ _MOST_REMEMBERED = 4096
 class Suspects:
     """Nothing outside these holds a secret, unless a name above it says so."""
 
-    ids: set[int]  # of strings, and of every container on the way to a suspect
+    ids: dict[int, int]  # of strings, with the byte before which no hint starts, and of containers that lead to one
     keys: set[str]
     size: int  # of the whole value, roughly, in bytes
 
@@ -54,13 +55,13 @@ class Screen:
             text_ends.append(len(texts))
 
         new_keys = set(keys).difference(self._plain_keys)
-        suspects = Suspects(set(), new_keys & self.telling_keys, _CONTAINER_SIZE * len(containers))
+        suspects = Suspects({}, new_keys & self.telling_keys, _CONTAINER_SIZE * len(containers))
         holders = []
         value_count = len(texts)
         texts += new_keys
-        for index in self._matching(texts, suspects):
+        for index, offset in self._matching(texts, suspects):
             if index < value_count:
-                suspects.ids.add(id(texts[index]))
+                suspects.ids[id(texts[index])] = min(offset, suspects.ids.get(id(texts[index]), offset))
                 holders.append(bisect_right(text_ends, index))
             elif self.key_matters(texts[index]):
                 suspects.keys.add(texts[index])
@@ -76,7 +77,7 @@ class Screen:
         for index in holders:
             while index not in marked:
                 marked.add(index)
-                suspects.ids.add(id(containers[index]))
+                suspects.ids[id(containers[index])] = 0
                 index = parents[index]
         return suspects
 
@@ -86,7 +87,8 @@ class Screen:
                 self._plain_keys.clear()
             self._plain_keys.update([key for key in keys if names.may_be_remembered(key)])
 
-    def _matching(self, texts: list[str], suspects: Suspects) -> Iterator[int]:
+    def _matching(self, texts: list[str], suspects: Suspects) -> Iterator[tuple[int, int]]:
+        """The index of each text in which a pattern occurs, and the offset at which it first does."""
         for first in range(0, len(texts), _BATCH):
             batch = list(map(str.encode, texts[first : first + _BATCH]))
             joined = _SEPARATOR.join(batch) + _SEPARATOR[:-1]
@@ -95,9 +97,12 @@ class Screen:
             for pattern in self.patterns:
                 position = 0
                 while position < len(joined) and (hit := pattern.search(joined, position)):
-                    ends = ends or list(accumulate([len(text) + len(_SEPARATOR) for text in batch]))
+                    ends = ends or list(accumulate(map(add, map(len, batch), repeat(len(_SEPARATOR)))))
                     start, end = hit.span()
+                    index = bisect_right(ends, start)
+                    yield first + index, start - (ends[index - 1] if index else 0)
                     # A match that runs over several strings makes suspects of all, so that no byte is searched twice.
-                    last = bisect_right(ends, max(start, end - 1))
-                    yield from range(first + bisect_right(ends, start), first + last + 1)
-                    position = ends[last]
+                    while ends[index] < end:
+                        index += 1
+                        yield first + index, 0
+                    position = ends[index]

@@ -115,8 +115,9 @@ def _is_last_noun(text: bytes, start: int, value: bytes) -> bool:
 
 
 _PASSWORD = (
-    rf"(?i:pass(?:w(?:or[dt]|d)|phrase|code|e)|requirepass|storepass|keypass|phrase|mnemonic|{'|'.join(names.FOREIGN)})"
+    rf"(?i:pass(?:w(?:or[dt]|d)|phrase|code|e)|requirepass|storepass|keypass|mnemonic|{'|'.join(names.FOREIGN)})"
 )
+_SECRET_PHRASE = "(?i:(?:(?:seed|recovery|pass)[^A-Za-z]*|_)phrase)"
 _SHORT = rf"(?:{WORD_START}|_)(?:pin|otp|pwd?|pass|auth)"
 _OTHER = rf"(?i:secret|token|key|cv[vc]2?|(?:security|recovery|backup) code|credentials?|{_SHORT})"
 _UNLIKE_A_WORD = r"(?:\*\*|\xe2\x80[\x9c\x98])?(?:[A-Za-z_+/*.-]*[0-9]|[A-Za-z][a-z]*[A-Z][A-Za-z]*[a-z][A-Z])"
@@ -125,7 +126,7 @@ _CLAUSE = rf"(?:[ ,']{_IN_CLAUSE})?(?: (?:{_VERBS}|-)|:)(?:\s|\\+n|```[a-z]*)+"
 _VALUE = f"(?:{QUOTE}|{_UNLIKE_A_WORD})"
 
 DETECTOR = Detector(
-    rf"{_PASSWORD}(?:[ ,'\t]|是|为)|--cookie |{_OTHER}(?:[ \t]+|{_CLAUSE}){_VALUE}",
+    rf"(?:{_PASSWORD}|{_SECRET_PHRASE})(?:[ ,'\t]|是|为)|--cookie |{_OTHER}(?:[ \t]+|{_CLAUSE}){_VALUE}",
     _inspect,
-    rf"(?:{_PASSWORD}|{_OTHER}|cookie)(?:[ ,'\t]|是|为)",
+    rf"(?:{_PASSWORD}|(?i:phrase)|{_OTHER}|cookie)(?:[ ,'\t]|是|为)",
 )

@@ -52,7 +52,7 @@ class Walk:
     def clean_key(self, key: str, place: Place) -> tuple[str, list[str]]:
         if key in self._plain_keys:
             return key, []
-        new_key, kinds = self._clean(key, Place(place.steps, "", None, place.exemptions), True)
+        new_key, kinds = self._clean(key, Place(place.steps, "", None, place.exemptions), 0)
         if not kinds and not place.exemptions:
             self._plain_keys.add(key)
         return new_key, kinds
@@ -77,15 +77,15 @@ class Walk:
         return value
 
     def _visit_text(self, text: str, place: Place) -> tuple[str, list[str]]:
-        is_suspect = id(text) in self._suspects.ids
+        first_hint = self._suspects.ids.get(id(text))
         meaning = place.meaning
-        if not is_suspect and meaning is None:
+        if first_hint is None and meaning is None:
             return text, []
         depth = MAX_DEPTH - len(place.steps) - 2
         goes_whole = meaning is not None and (meaning is names.PASSWORD or meaning.expect is Expect.EVERYTHING)
         document = None if goes_whole or depth < 2 else embedded.read(text, depth)
         if document is None:
-            return self._clean(text, place, is_suspect)
+            return self._clean(text, place, first_hint)
         self._work.spend(1, size=4 * len(text))
         inner = Walk(self._scanner, self._screen, self._lookup, self._screen.suspects_in(document), self._work)
         exemptions = tuple(exempt for exempt in place.exemptions if not exempt.steps)  # paths end at the string
@@ -134,11 +134,11 @@ class Walk:
                 result[index] = new_item
         return result
 
-    def _clean(self, original: str, place: Place, is_suspect: bool) -> tuple[str, list[str]]:
+    def _clean(self, original: str, place: Place, first_hint: int | None) -> tuple[str, list[str]]:
         """Replace until nothing more is found, so that a second redaction has nothing to do."""
         text = original.encode()
         found: list[str] = []
-        while spans := self._spans(text, place, is_suspect or bool(found)):
+        while spans := self._spans(text, place, 0 if found else first_hint):
             self._work.spend(size=len(text))
             text, kinds = self._scanner.replace(text, spans, place.wants)
             if not kinds:
@@ -146,8 +146,8 @@ class Walk:
             found += kinds
         return text.decode() if found else original, found
 
-    def _spans(self, text: bytes, place: Place, scan: bool) -> list[Span]:
-        spans = self._scanner.find(text, place.field, self._work) if scan else []
+    def _spans(self, text: bytes, place: Place, first_hint: int | None) -> list[Span]:
+        spans = [] if first_hint is None else self._scanner.find(text, place.field, self._work, start=first_hint)
         if place.meaning:
             self._work.spend(0.125, size=len(text))
             spans += values.secrets_in(text, place.meaning)

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from benchmarks.redaction.chat import chat_state
+from benchmarks.redaction.dense import DENSE
 from benchmarks.redaction.hostile import HOSTILE
 from gateway.model.errors import ConfigurationError, InvalidValue
 from gateway.model.jsonvalue import MAX_DEPTH
@@ -123,6 +124,35 @@ def test_the_work_limit_refuses_rather_than_skipping():
     with pytest.raises(InvalidValue, match=r"redaction\.work_limit") as refusal:
         redacted("token=a " * 500 + TOKEN, configured(work_limit=100))
     assert refusal.value.code == "redaction_limit"
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_ordinary_text_full_of_secrets_is_within_the_work_limit(name):
+    share = 16  # of a MiB, and so of its allowance
+    redactor = configured(work_limit=RedactionSettings().work_limit // share)
+    assert TOKEN not in redacted(f"{DENSE[name](2**20 // share)}\n{TOKEN}", redactor)
+
+
+def test_keys_met_before_hide_nothing_later():
+    redactor = Redactor()
+    for _ in range(2):
+        assert redacted({"note": "paid", "password": None}, redactor) == {"note": "paid", "password": None}
+        assert redacted({"note": TOKEN, "password": "hunter2", TOKEN: 1}, redactor) == {
+            "note": "[REDACTED:github_token]",
+            "password": "[REDACTED:password]",
+            "[REDACTED:github_token]": 1,
+        }
+
+
+@pytest.mark.parametrize("before", ["", "é密 ", "\n\0\n", "the key is\n"])
+def test_a_token_is_found_whatever_string_is_screened_before_it(before):
+    texts = [text for _ in range(100) for text in (before, f"{before}{TOKEN} {TOKEN}", "mysql")]
+    assert TOKEN not in json.dumps(redacted(texts))
+
+
+def test_an_assigned_placeholder_excuses_nothing_beside_it():
+    for value in ("[REDACTED:password]hunter2", '"[REDACTED:password] hunter2"', "'[REDACTED:hunter2]'"):
+        assert "hunter2" not in redacted(f"DB_PASSWORD={value}\n")
 
 
 @pytest.mark.parametrize("name", HOSTILE)
