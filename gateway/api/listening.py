@@ -103,8 +103,17 @@ class BoundedHeaders(HttpToolsProtocol):
             if self._header_bytes:
                 self._start_waiting()
         if data and self._in_body:
+            self._header_bytes += len(data)  # unless it proves to be the body: trailers are headers too
             super().data_received(data)
+            if self._header_bytes > HEADER_BYTES:
+                self.transport.close()
+        if self._in_body and self.cycle is not None and self.cycle.response_complete:
+            self._start_waiting()  # for the rest of a body that was refused
         return None
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
 
     def on_headers_complete(self) -> None:
         self._in_body, self._header_bytes = True, 0
@@ -112,7 +121,7 @@ class BoundedHeaders(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._in_body = False
+        self._in_body, self._header_bytes = False, 0
         super().on_message_complete()
 
     def _start_waiting(self) -> None:
