@@ -31,6 +31,7 @@ from gateway import (
 )
 from gateway.integrations.langgraph._codec import decode, encode
 from gateway.integrations.langgraph._run import Run
+from gateway.integrations.langgraph._saves import uncancellable
 
 BusinessKey = Callable[[dict[str, Any]], Any]
 Reconcile = Callable[[EffectContext], Any]
@@ -79,8 +80,7 @@ class Attempt:
         self._action = {"name": rule.action, "arguments": arguments}
         self._key = _effect_key(rule, arguments, call_id)
         self._interrupt_id = _digest(self._key, config["configurable"].get("checkpoint_ns"))
-        self._over: Future[None] = Future()
-        self._over.set_running_or_notify_cancel()
+        self._over = uncancellable()
 
     def __enter__(self) -> "Attempt":
         if self._run.effects.setdefault(self._key, self._over) is not self._over:
@@ -94,7 +94,7 @@ class Attempt:
 
     def saves(self) -> list[Future[None]]:
         """Wait for these first. If the call's id were lost in a crash, the model would ask again under a new one."""
-        return self._run.saves_before(self._config)
+        return self._run.saves.before(self._config)
 
     def others(self) -> list[Future[None]]:
         """Wait for these before an interrupt, which would otherwise end the run while they are in mid-action."""

@@ -15,6 +15,7 @@ from langgraph.runtime import Runtime
 
 from gateway import Checkpoint
 from gateway.integrations.langgraph import _layout as layout
+from gateway.integrations.langgraph._saves import Saves
 from gateway.integrations.langgraph._thread import Thread
 
 # LangGraph copies the key into every config of the run, and leaves it out of metadata and streams by its prefix.
@@ -43,14 +44,12 @@ class Run:
         """The ids of those that the checkpoints which this run loaded had stopped at."""
         self.effects: dict[str, Future[None]] = {}
         """The guarded calls under way, by effect key."""
-        self._lock = threading.Lock()
+        self.saves = Saves()
         self._sending = threading.Lock()  # the gateway would have to do over the later of two writes that overlap
         parts = {name: getattr(task, name) for name in ("checkpoint_id", "seq", "label", "state", "metadata")}
         self._released: Checkpoint | None = Checkpoint(**parts, attachments=task.attachments)
         self._writers = {"": layout.StateWriter(task.state)}
         self._written: set[str] = set()
-        self._saves: dict[str, dict[str, Future[None]]] = {}
-        self._failure: BaseException | None = None
 
     @staticmethod
     def of(config: RunnableConfig) -> "Run | None":
@@ -78,15 +77,12 @@ class Run:
             return None
         return self.thread.read(checkpoint_ns, checkpoint_id)
 
-    def loaded(self, checkpoint_ns: str, found: base.CheckpointTuple | None) -> None:
-        """Note that a graph or subgraph saves in this namespace, and what it starts from."""
-        with self._lock:
-            self._saves.setdefault(checkpoint_ns, {})
-        if found is not None:
-            self._mark_saved(checkpoint_ns, found.checkpoint["id"])
-            for _, channel, value in found.pending_writes or ():
-                if channel == INTERRUPT and isinstance(value, Sequence):
-                    self.interrupts.update(getattr(interrupt, "id", "") for interrupt in value)
+    def loaded(self, found: base.CheckpointTuple) -> None:
+        """Note what a graph or subgraph starts from."""
+        self.saves.succeeded(found.config["configurable"]["checkpoint_ns"], found.checkpoint["id"])
+        for _, channel, value in found.pending_writes or ():
+            if channel == INTERRUPT and isinstance(value, Sequence):
+                self.interrupts.update(getattr(interrupt, "id", "") for interrupt in value)
 
     def put(
         self, checkpoint_ns: str, parent: str | None, checkpoint: base.Checkpoint, metadata: Mapping[str, Any]
@@ -101,7 +97,7 @@ class Run:
                 label=checkpoint["id"],
                 needs=[needed] if needed else None,
             )
-        self._mark_saved(checkpoint_ns, checkpoint["id"])
+        self.saves.succeeded(checkpoint_ns, checkpoint["id"])
 
     def attach(self, checkpoint_ns: str, checkpoint_id: str, writes: Sequence[Any], task_id: str, path: str) -> None:
         with self._writing(checkpoint_ns):
@@ -109,29 +105,6 @@ class Run:
             self.task.attach(
                 values, label=checkpoint_id, namespace=layout.namespace(checkpoint_ns), overwrite=overwrite
             )
-
-    def saves_before(self, config: RunnableConfig, *, but: str | None = None) -> list[Future[None]]:
-        """The saves, perhaps still under way in the background, of the checkpoints that a node started from."""
-        configurable = config["configurable"]
-        if configurable.get("__pregel_durability") == "exit":
-            return []
-        with self._lock:
-            started_from = configurable.get("checkpoint_map", {}).items()
-            return [self._save(name, label) for name, label in started_from if name in self._saves and name != but]
-
-    def _save(self, checkpoint_ns: str, checkpoint_id: str) -> Future[None]:
-        saves = self._saves.setdefault(checkpoint_ns, {})
-        if checkpoint_id not in saves:
-            saves[checkpoint_id] = save = Future[None]()
-            save.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
-            if self._failure is not None:
-                save.set_exception(self._failure)
-        return saves[checkpoint_id]
-
-    def _mark_saved(self, checkpoint_ns: str, checkpoint_id: str) -> None:
-        with self._lock:
-            if not (save := self._save(checkpoint_ns, checkpoint_id)).done():
-                save.set_result(None)
 
     @contextmanager
     def _writing(self, checkpoint_ns: str) -> Iterator[None]:
@@ -141,11 +114,7 @@ class Run:
             with self._sending:
                 yield
         except BaseException as error:
-            # After a failure LangGraph attempts no later save, so nobody may go on waiting for one.
-            with self._lock:
-                self._failure = self._failure or error
-                for save in (save for saves in self._saves.values() for save in saves.values() if not save.done()):
-                    save.set_exception(error)
+            self.saves.failed(checkpoint_ns, error)
             raise
 
     def _writer(self, checkpoint_ns: str) -> layout.StateWriter:

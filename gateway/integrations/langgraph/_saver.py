@@ -109,7 +109,9 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         if stored is None and checkpoint_id:  # LangGraph would start from an empty state
             raise no_such_checkpoint()
         found = layout.checkpoint_tuple(run.thread.id, stored)
-        run.loaded(checkpoint_ns, found)
+        run.saves.expect(config)
+        if found:
+            run.loaded(found)
         return found
 
     def list(
@@ -130,7 +132,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         end = _place(before)[1] if before else None
         whole = not (filter or only or end or limit)
         if run:  # a replay loads a subgraph's checkpoint this way
-            run.loaded(checkpoint_ns or "", None)
+            run.saves.expect(config)
         matches = (
             (thread, stored)
             for thread in threads
@@ -142,7 +144,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             full = stored if whole else thread.client.inspect(thread.task_id, stored.checkpoint_id)
             if found := layout.checkpoint_tuple(thread.id, full):
                 if run:
-                    run.loaded(layout.namespace(stored.namespace), found)
+                    run.loaded(found)
                 yield found
 
     def put(
@@ -260,7 +262,7 @@ def _place(config: RunnableConfig) -> tuple[str, str | None]:
 
 def _parents_saves(config: RunnableConfig) -> list[Future[None]]:
     run, checkpoint_ns = Run.of(config), _place(config)[0]
-    return run.saves_before(config, but=checkpoint_ns) if run and checkpoint_ns else []
+    return run.saves.before(config, but=checkpoint_ns) if run and checkpoint_ns else []
 
 
 def _matches(metadata: Mapping[str, Any], filter: Mapping[str, Any]) -> bool:
