@@ -20,7 +20,11 @@ _may_hold if "agent" in input.caller.roles
 # Whoever an operator handed the task to needs no role.
 _may_hold if input.task.handed_off == true
 
-operates if "operator" in input.caller.roles
+# An agent does not become an operator by acting for one, or it could end its own review.
+operates if {
+	"operator" in input.caller.roles
+	is_null(input.caller.on_behalf_of)
+}
 
 holds(scope) if scope in input.caller.scopes
 

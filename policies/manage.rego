@@ -137,8 +137,13 @@ _permitted if {
 
 _permitted if {
 	some role in input.caller.roles
-	role != "owner"
+	not role in {"owner", "operator"}
 	role in who_may[input.operation]
+}
+
+_permitted if {
+	"operator" in who_may[input.operation]
+	caller.operates
 }
 
 _may_list if input.request.own_only == true

@@ -9,6 +9,7 @@ _callers := {
 	"operator": fixtures.operator,
 	"auditor": fixtures.caller("audrey", ["auditor"]),
 	"publisher": fixtures.caller("crm", ["publisher"]),
+	"operators_agent": object.union(fixtures.operator, {"on_behalf_of": "olga"}),
 	"pretender": fixtures.caller("mallory", ["owner", "anyone"]),
 }
 

@@ -85,7 +85,8 @@ class Record(Request):
     @model_validator(mode="after")
     def _no_near_miss(self) -> Self:
         for key in self.model_extra or ():
-            for meant in difflib.get_close_matches(key[:32], ["resources", "next_actions"], cutoff=0.85):
+            alike = [name for name in ("resources", "next_actions") if name[0] == key[:1].lower()]  # not `sources`
+            for meant in difflib.get_close_matches(key[:32], alike, cutoff=0.85):
                 raise ValueError(f"has a field that looks like a misspelling of {meant}, and would not be checked")
         return self
 

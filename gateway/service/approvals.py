@@ -6,7 +6,7 @@ from gateway.model import limits
 from gateway.model.encoding import new_id
 from gateway.model.errors import Conflict, InvalidValue, NotFound
 from gateway.model.requests import Approve, Reject
-from gateway.service import pending
+from gateway.service import ledger, pending
 from gateway.service.cleaning import clean_note, note_detail
 from gateway.service.decisions import require
 from gateway.service.facts import Facts
@@ -25,8 +25,9 @@ def approve(scene: Scene, ask: Approve) -> dict[str, Any]:
     allowed = require(scene, "approve", task, _facts(scene, task, action) | {"request": {"expires_in": expires_in}})
 
     request = scene.request_mark(task.family, digest)
-    if earlier := next((given for given in record.approvals if request and given.request == request), None):
-        return pending.shown_approval(earlier)
+    # Remembered apart from the approval, so that a late retry cannot give again one that has since been spent.
+    if request and (earlier := task.index.get("approved", request)):
+        return dict(earlier)
     if action is None:
         raise _not_pending()
     # A second approver with a stale page must not arm the agent to do it again.
@@ -49,9 +50,11 @@ def approve(scene: Scene, ask: Approve) -> dict[str, Any]:
         given_at=scene.now,
         expires_at=scene.now + expires_in,
         revocations_before=scene.tenant.times_revoked(approver),
-        request=request,
+        starts_before=ledger.starts_of(task.family, digest),
     )
     record.approvals.append(approval)
+    if request:
+        task.index.put("approved", request, value=list(pending.shown_approval(approval).items()))
     task.reviewed("approve", approver, scene.now)
     scene.record("approval", task, note_detail(clean_note(scene)), decision=allowed.id, approvals=[approval.id])
     scene.witnessed = True

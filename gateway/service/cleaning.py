@@ -38,6 +38,22 @@ def note_detail(note: str | None) -> dict[str, str] | None:
     return None if note is None else {"note": note}
 
 
+def refuse_token_as_subject(scene: Scene, issuer: str | None, *subjects: str | None) -> None:
+    """Subjects go into the log for good. Naming the issuer says that one which looks like a secret is meant."""
+    if issuer is not None:
+        return
+    try:
+        suspect = any(found.kind != "email" for found in scene.context.redactor.redact([*subjects], ["id"])[1])
+    except InvalidValue:  # a gateway that refuses secrets says only that it found one
+        suspect = True
+    if suspect:
+        raise InvalidValue(
+            "the subject looks like a secret; give the token's `sub` and not the token, "
+            "or name the issuer too if this really is the subject",
+            code="secret_in_id",
+        )
+
+
 def refuse_secret_ids(scene: Scene, **ids: str | list[str] | None) -> None:
     """An id is looked up by its exact text, so a secret in one cannot be redacted."""
     given = {what: text for what, text in ids.items() if text}

@@ -46,6 +46,8 @@ def require_unless_beside_keys(
 
 def ask(scene: Scene, document: Facts) -> Decision:
     engine = scene.context.policy
+    if scene.locks_families and not scene.locked:
+        raise PolicyUnavailable("a decision cannot be made under a family's lock alone; it must go through the gate")
     scene.gated = True
     # A second run asks again unless both the facts and the policy are the same.
     asked: list[tuple[bytes, Decision]] = scene.once("decisions", list)

@@ -138,7 +138,7 @@ def _start(
     entry.operator_settles = allowed.decision.operator_settles
     entry.counted = 1 + (earlier.counted if earlier else 0)
     entry.request = request
-    entry.approvals = [approval for approval in record.approvals if approval.digest == digest]
+    entry.approvals = pending.unspent(task, digest)
     ledger.put(task.family, entry)
     ledger.note_run(scene.tenant, task, digest)
     pending.forget_rejection(task, digest)

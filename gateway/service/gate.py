@@ -108,7 +108,11 @@ def _commit(scene: Scene, tx: Transaction) -> None:
 def _finish(scene: Scene) -> None:
     context, tenant = scene.context, scene.tenant
     if scene.witnessed:
-        context.witness.advance(tenant.name, tenant.record.generation, tenant.frontier, restoring=scene.restoring)  # 6
+        try:  # 6
+            context.witness.advance(tenant.name, tenant.record.generation, tenant.frontier, restoring=scene.restoring)
+        except Unavailable:
+            context.unsequenced.add(tenant.name)  # it is committed, so the sequencer goes on trying
+            raise
     elif scene.events:
         context.unsequenced.add(tenant.name)
     for step in scene.afterwards:

@@ -11,9 +11,10 @@ _OTHER_TASKS = 10
 
 
 class _Tally(NamedTuple):
-    """How many keys of one exact action stand at each status."""
+    """How often one exact action has started, and how many of its keys stand at each status."""
 
     chunk: str
+    starts: int = 0
     unknown: int = 0
     done: int = 0
     failed: int = 0
@@ -33,6 +34,7 @@ def put(family: Family, entry: EffectRecord) -> None:
     before = find(family, entry.key)
     counts = (_tally(family, entry.action.digest) or _Tally(entry.action.chunk))._asdict()
     counts[entry.status] += 1
+    counts["starts"] += before is None or entry.status == "unknown"
     if before is not None:
         counts[before.status] -= 1
     starts = starts_named(family, entry.name) + entry.counted - (before.counted if before else 0)
@@ -50,6 +52,11 @@ def status_of(family: Family, digest: str) -> str | None:
 def action(family: Family, digest: str) -> ActionRef | None:
     tally = _tally(family, digest)
     return None if tally is None else ActionRef(digest=digest, chunk=tally.chunk)
+
+
+def starts_of(family: Family, digest: str) -> int:
+    tally = _tally(family, digest)
+    return 0 if tally is None else tally.starts
 
 
 def starts_named(family: Family, name: str) -> int:

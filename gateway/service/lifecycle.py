@@ -8,7 +8,7 @@ from gateway.model.identity import Identity
 from gateway.model.requests import Complete, Handoff, NewOwner, Noted, Rewind, SetScopes
 from gateway.service import checkpoints, log, pending
 from gateway.service.checkpoints import Checkpoint
-from gateway.service.cleaning import clean_note, note_detail, refuse_secret_ids
+from gateway.service.cleaning import clean_note, note_detail, refuse_secret_ids, refuse_token_as_subject
 from gateway.service.context import GATEWAY
 from gateway.service.decisions import Allowed, require
 from gateway.service.facts import checkpoint_facts
@@ -73,6 +73,7 @@ def rewind(scene: Scene, ask: Rewind) -> dict[str, Any]:
 def handoff(scene: Scene, ask: Handoff) -> dict[str, Any]:
     task = scene.task()
     to = ask.to if isinstance(ask.to, NewOwner) else NewOwner(subject=ask.to)
+    refuse_token_as_subject(scene, to.issuer, to.subject, to.on_behalf_of)
     owner = Identity(issuer=to.issuer or task.record.owner.issuer, subject=to.subject, on_behalf_of=to.on_behalf_of)
     allowed = require(scene, "handoff", task, {"request": {"to": owner.model_dump()}})
     _instruct(scene, task)

@@ -3,6 +3,8 @@
 import hmac
 import logging
 
+import orjson
+
 from gateway.audit.merkle import Frontier, leaf_hash
 from gateway.model.encoding import b64
 from gateway.sealing.cipher import Cipher
@@ -14,6 +16,9 @@ from gateway.storage import events
 from gateway.storage.database import Row, Transaction
 
 log = logging.getLogger("gateway.audit")
+
+_MAY_WAIT = {"decision", "refusal", "save", "attach", "read", "grant", "effect_outcome"}
+"""Any other event joins the tree with the change that it describes, so if it is waiting, that change was undone."""
 
 
 def event_mac(cipher: Cipher, leaf: bytes) -> bytes:
@@ -43,7 +48,9 @@ def require_witnessed(tx: Transaction, tenant: Tenant, seen: Witnessed | None) -
     else:
         # A copy taken just before its last events joined the tree has lost nothing.
         waiting = [row.leaf for row in events.waiting(tx, tenant.name) if is_authentic(tenant.cipher, row)]
-        agrees = frontier.extended(map(leaf_hash, waiting[: seen.frontier.size - frontier.size])) == seen.frontier
+        unsequenced = waiting[: seen.frontier.size - frontier.size]
+        harmless = all(orjson.loads(leaf)["type"] in _MAY_WAIT for leaf in unsequenced)
+        agrees = harmless and frontier.extended(map(leaf_hash, unsequenced)) == seen.frontier
     if not agrees:
         raise witnessing.behind()
 

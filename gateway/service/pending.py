@@ -57,6 +57,11 @@ def request(task: OpenTask, action: ActionRef) -> None:
         record.approvals = [approval for approval in record.approvals if approval.digest in known]
 
 
+def unspent(task: OpenTask, digest: str) -> list[ApprovalRecord]:
+    starts = ledger.starts_of(task.family, digest)
+    return [given for given in task.record.approvals if (given.digest, given.starts_before) == (digest, starts)]
+
+
 def end_approvals(task: OpenTask, digests: Collection[str] | None = None) -> list[str]:
     """Of these actions, or of all. Returns their ids, for the event."""
     approvals = task.record.approvals
@@ -111,7 +116,7 @@ def action_facts(
 ) -> Facts:
     rejection = rejection_of(task, digest)
     if approvals is None:
-        approvals = [approval for approval in task.record.approvals if approval.digest == digest]
+        approvals = unspent(task, digest)
     return {
         "name": action["name"],
         "arguments": action["arguments"],

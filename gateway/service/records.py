@@ -63,7 +63,8 @@ class ApprovalRecord(Record):
     expires_at: float
     revocations_before: int
     """How often the approver had been revoked when they gave it. One more voids it, even if that is lifted."""
-    request: str | None = None
+    starts_before: int
+    """How often the family had started this action. One more spends it, even in another task."""
 
 
 class RejectionRecord(Record):

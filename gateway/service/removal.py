@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from gateway.model.errors import GatewayError, InvalidValue, NotFound
@@ -14,6 +13,7 @@ from gateway.service import checkpoints, gate, ledger, pending
 from gateway.service.checkpoints import Checkpoint
 from gateway.service.context import Context, Visit
 from gateway.service.decisions import require
+from gateway.service.facts import checkpoint_facts
 from gateway.service.holds import require_no_hold
 from gateway.service.lifecycle import close
 from gateway.service.scene import Scene
@@ -39,9 +39,11 @@ def prune(scene: Scene, ask: Prune) -> dict[str, Any]:
             raise InvalidValue(
                 "that would leave the task nothing to resume from; keep one, or delete the task", code="last_checkpoint"
             )
+        if task.record.status in ("active", "paused"):  # so this is a rewind as well
+            new_head = checkpoints.load(scene, task, head)
+            require(scene, "rewind", task, checkpoint_facts(task, new_head), checkpoint=head)
+            ended = pending.go_back_to(task, new_head.record)
         checkpoints.set_head(task, "", head)
-        if task.record.status in ("active", "paused"):
-            ended = pending.go_back_to(task, checkpoints.load(scene, task).record)
     drop(scene, task, doomed, decision=allowed.id, approvals=ended or None)
     scene.witnessed = True
     return {"pruned": [checkpoint.id for checkpoint in doomed], "checkpoint_id": task.record.head}
@@ -103,8 +105,10 @@ def erase_family(scene: Scene, family: str) -> None:
             log.warning("what is left of the erased %s waits for `gateway retention run`: %s", family, error.code)
 
     scene.writes.append(lambda tx: tasks.erase_family(tx, tenant, family))
+    # Before the commit, because afterwards no retry could find the task to tell the witness of it.
+    scene.writes.append(lambda _: context.witness.withdraw(tenant, {family: {"erased": True}}))
     scene.witnessed = True
-    scene.afterwards += [partial(context.witness.withdraw, tenant, {family: {"erased": True}}), free_chunks]
+    scene.afterwards.append(free_chunks)
 
 
 def finish_erasure(context: Context, family: str) -> None:

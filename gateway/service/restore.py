@@ -14,7 +14,7 @@ from gateway.service.lifecycle import pause_if_put_back
 from gateway.service.removal import erase_family
 from gateway.service.scene import Scene
 from gateway.service.tenant import Revocation
-from gateway.storage import tasks
+from gateway.storage import events, tasks
 
 
 def acknowledge_restore(scene: Scene, _: Noted) -> dict[str, Any]:
@@ -48,6 +48,8 @@ def acknowledge_restore(scene: Scene, _: Noted) -> dict[str, Any]:
     for family in revived:
         _erase_again(scene, family)
 
+    # If only the tenant's row went back, its later events are still there, and join the tree again.
+    scene.writes.append(lambda tx: events.unplace_from(tx, tenant.name, record.size))
     scene.writes.append(lambda tx: tasks.list_active_as_paused(tx, tenant.name))
     # A witness that was lost learns the revocations again.
     known = {entry["id"]: entry for entry in tenant.every_revocation()}

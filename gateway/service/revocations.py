@@ -7,13 +7,14 @@ from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import NotFound
 from gateway.model.identity import Identity
 from gateway.model.requests import Revoke
-from gateway.service.cleaning import clean_note, note_detail
+from gateway.service.cleaning import clean_note, note_detail, refuse_token_as_subject
 from gateway.service.decisions import require
 from gateway.service.scene import Scene
 from gateway.service.tenant import Revocation
 
 
 def revoke(scene: Scene, ask: Revoke) -> dict[str, Any]:
+    refuse_token_as_subject(scene, ask.issuer, ask.subject)
     issuer = None if ask.issuer == "*" else ask.issuer
     allowed = require(scene, "revoke", None, {"request": {"subject": ask.subject, "issuer": issuer}})
     standing = [entry for entry in scene.tenant.revocations_of(ask.subject) if "lifted_at" not in entry]

@@ -69,6 +69,7 @@ def _save(
     checkpoint_id = _checkpoint_id(scene, task)
     checkpoint = _saved_before(scene, task, checkpoint_id, state, about)
     if checkpoint is None:
+        _require_label_is_free_to_reuse(scene, task, ask)
         spent = []
         if not ask.namespace:
             spent = pending.declare(task, about.get("record", {}))
@@ -127,9 +128,30 @@ def _earlier_base(scene: Scene, task: OpenTask, checkpoint_id: str) -> LastSave:
     except Distrusted:
         raise _unusable("the base checkpoint was sealed by a compromised key") from None
     # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
-    if base.seq <= task.record.lease_seq and base.id != task.record.lease_checkpoint:
+    if not _seen_by_holder(task, base):
         raise _unusable("this lease has neither resumed nor saved the base checkpoint")
     return LastSave(id=base.id, state=base.manifest.state, size=base.size, rules=base.about["rules"])
+
+
+def _seen_by_holder(task: OpenTask, checkpoint: Checkpoint) -> bool:
+    return checkpoint.seq > task.record.lease_seq or checkpoint.id == task.record.lease_checkpoint
+
+
+def _require_label_is_free_to_reuse(scene: Scene, task: OpenTask, ask: Save) -> None:
+    """A checkpoint that takes another's label takes its attachments too, which is as good as reading them."""
+    if ask.label is None or not checkpoints.attachment_names(task, ask.namespace, ask.label):
+        return
+    row = rows.find(scene.tx, task.uid, task.index.get("label", ask.namespace, ask.label) or _as_id(ask.label))
+    if (
+        row is not None
+        and not row.pruned
+        and not _seen_by_holder(task, earlier := checkpoints.opened(scene, task, row))
+    ):
+        decisions.require(scene, "inspect", task, facts.checkpoint_facts(task, earlier))
+
+
+def _as_id(label: str) -> str:
+    return label if label.startswith("ck_") and label.isascii() and label.isprintable() else ""
 
 
 def _unusable(cause: str) -> Conflict:

@@ -8,7 +8,7 @@ from gateway.model.errors import GatewayError, RollbackDetected
 from gateway.service import log
 from gateway.service.context import Context
 from gateway.service.tenant import NewTenant
-from gateway.storage import events
+from gateway.storage import events, tenants
 
 logger = logging.getLogger("gateway.audit")
 
@@ -50,14 +50,16 @@ class Sequencer:
                 self._failures[tenant] = error.code
 
     def _run(self) -> None:
-        next_search = 0.0
+        next_search, searched = 0.0, False
         while not self._stopping.wait(_BATCH_SECONDS):
             try:
                 if time.monotonic() >= next_search:
                     next_search = time.monotonic() + _SEARCH_SECONDS
                     self._context.data_keys.forget_expired()
                     with self._context.storage.database.read() as tx:
-                        self._context.unsequenced.update(events.tenants_waiting(tx))
+                        # At first every tenant: a crash may have come between a commit and its witnessing.
+                        self._context.unsequenced.update(events.tenants_waiting(tx) if searched else tenants.names(tx))
+                    searched = True
                 self.flush()
             except Exception as error:  # this thread must outlive any outage
                 logger.error("the audit log's sequencer failed, and will try again: %s", type(error).__name__)

@@ -84,7 +84,7 @@ class OpenTask:
 
     @cached_property
     def index(self) -> SealedMap:
-        """Namespaces' heads, labels and attachments."""
+        """Namespaces' heads, labels, attachments (the only objects among its values) and approvals' retry keys."""
         return _sealed_map(self._tx, self.family.cipher, self.uid, self.record.index)
 
     @property

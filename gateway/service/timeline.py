@@ -84,7 +84,7 @@ class _Reader:
         self._scene, self._task = scene, task
         involved = {subject.lower() for subject in task.record.principals}
         outsider = involved.isdisjoint(subject.lower() for subject in scene.caller.subjects)
-        self._operates = outsider and "operator" in scene.caller.roles
+        self._operates = outsider and "operator" in scene.caller.roles and scene.caller.identity.on_behalf_of is None
         self._approves = outsider and "approver" in scene.caller.roles
 
     def authentic(self, version: int | None, row: Row | None) -> Event | None:

@@ -100,7 +100,7 @@ def _pending(scene: Scene, task: OpenTask, action: pending.Action, facts: Facts,
         status = "started"
     else:
         status = "ready" if needs.approvals_valid >= needs.approvals_required else "awaiting_approval"
-    live = [given for given in task.record.approvals if given.digest == digest and given.expires_at > scene.now]
+    live = [given for given in pending.unspent(task, digest) if given.expires_at > scene.now]
     return {
         "action": action,
         "digest": digest,

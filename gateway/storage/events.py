@@ -50,6 +50,10 @@ def place(tx: Transaction, positions: Mapping[int, int]) -> None:
     _PLACE.run_many(tx, [{"which": row_id, "position": position} for row_id, position in positions.items()])
 
 
+def unplace_from(tx: Transaction, tenant: str, position: int) -> None:
+    tx.execute(events.update().where(events.c.tenant == tenant, events.c.position >= position).values(position=None))
+
+
 def after_version(tx: Transaction, task_uid: str, version: int) -> list[Row]:
     """A task's events that its record does not know of. There are none, unless an older record was put back."""
     later = sa.select(events.c.leaf, events.c.mac).where(events.c.task_uid == task_uid, events.c.task_version > version)

@@ -181,7 +181,8 @@ class Machine(RuleBasedStateMachine):
             assert (start.status, start.result, start.grant) == ("done", key, None)
             return
         assert (start.status, start.scopes) == ("started", ["payments:write"])
-        model.keep_approvals(lambda approved: approved != amount)
+        for relative in self.tasks:
+            relative.keep_approvals(lambda approved: approved != amount)
         model.requested.discard(amount)
         if then != "crash":
             task.settle_effect(key, then, key)
