@@ -35,7 +35,7 @@ def _inspect_table(subject: Subject, hit: Any) -> Iterator[Span]:
     subject.work.spend(len(labels) / 4)
     columns = names.columns(labels, names.meaning)
     while columns and (line := _LINE.match(text, end)):
-        subject.work.spend(len(labels) / 8, size=16 * len(line[0]))
+        subject.work.spend(len(labels) / 8 + len(columns) / 2, size=16 * len(line[0]))
         cells = _cells(line[1], delimiter)
         if len(cells) != len(labels):
             return

@@ -6,6 +6,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gateway.redaction.engine import compiled
+
 
 class Expect(Enum):
     """What a value must look like to be the secret that its name suggests."""
@@ -134,6 +136,7 @@ _FOR_SOMETHING = "(?:API_KEY|PASSWORD|SECRET|TOKEN)_[A-Z]+"  # a variable such a
 ENDING = f"(?:{_QUALIFIED}|{_FOR_SOMETHING})"
 """How every name with a `meaning` ends."""
 _ENDING = re.compile(ENDING + r"\Z", re.ASCII)
+_ENDING_FOR_RE2 = ENDING + r"\z"
 _USUAL_ENDINGS = ("key", "KEY", "token", "TOKEN", "secret", "SECRET", "password", "PASSWORD")
 _LABEL_BACKWARDS = re.compile(rb"""[\s"'\\:=#\[]{0,12}+([\w.-]{1,48})""")
 _HEADING = re.compile(r"[\w .#()/-]{0,40}")
@@ -157,8 +160,7 @@ def may_be_remembered(name: str) -> bool:
 
 
 def _meaning(name: str) -> Meaning | None:
-    # The usual endings are tried first, since a search tries every stem at every letter.
-    if not (name.endswith(_USUAL_ENDINGS) or _ENDING.search(name[-40:])):
+    if not _has_ending(name[-40:]):
         return None
     if name.endswith(FOREIGN):
         return PASSWORD
@@ -179,6 +181,15 @@ def _meaning(name: str) -> Meaning | None:
 
 
 _meaning_of_common = lru_cache(maxsize=4096)(_meaning)
+
+
+def _has_ending(name: str) -> bool:
+    """`re` tries every stem at every letter, so quicker tests come first."""
+    if name.endswith(_USUAL_ENDINGS):
+        return True
+    if len(name) > _LONGEST_REMEMBERED and not compiled(_ENDING_FOR_RE2).search(name.encode()):
+        return False
+    return _ENDING.search(name) is not None
 
 
 def _for_something(name: str) -> Meaning | None:

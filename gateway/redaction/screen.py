@@ -1,7 +1,7 @@
 """The fast pass: one look at all of a value's text, to learn which few parts need a close one."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import accumulate, repeat
 from operator import add
@@ -12,7 +12,7 @@ from gateway.redaction import names
 TEXT_END = r"\n\x00"
 """What a pattern finds after each string. `$` would match at each of its lines too."""
 
-_SEPARATOR = b"\n\0\n"
+_SEPARATOR = "\n\0\n"
 _CONTAINER_SIZE = 32
 _BATCH = 128  # strings joined at a time
 _MOST_REMEMBERED = 4096
@@ -90,8 +90,7 @@ class Screen:
     def _matching(self, texts: list[str], suspects: Suspects) -> Iterator[tuple[int, int]]:
         """The index of each text in which a pattern occurs, and the offset at which it first does."""
         for first in range(0, len(texts), _BATCH):
-            batch = list(map(str.encode, texts[first : first + _BATCH]))
-            joined = _SEPARATOR.join(batch) + _SEPARATOR[:-1]
+            batch, joined = _joined(texts[first : first + _BATCH])
             suspects.size += len(joined)
             ends: list[int] = []
             for pattern in self.patterns:
@@ -106,3 +105,11 @@ class Screen:
                         index += 1
                         yield first + index, 0
                     position = ends[index]
+
+
+def _joined(texts: list[str]) -> tuple[Sequence[Sized], bytes]:
+    """Something as long as each text is in bytes, and all of them with `TEXT_END` after each."""
+    if all(map(str.isascii, texts)):
+        return texts, f"{_SEPARATOR.join(texts)}\n\0".encode()
+    encoded = list(map(str.encode, texts))
+    return encoded, _SEPARATOR.encode().join(encoded) + b"\n\0"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gateway.redaction.engine import Span
 from gateway.redaction.names import Expect, Meaning
 
-_STAND_IN = re.compile(
+_STAND_IN_WORD = re.compile(rb"[xX]{3,}+|Passwor[dt]|(?i:oauth[12])")
+_STAND_IN = re.compile(  # tried only on values that hold more than letters and digits
     rb"""
     # Templates
       \$\{[^}]*+\}++ | \$\(.* | \$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++) | %[A-Z_]++% | __[A-Z_]++__
@@ -14,11 +15,11 @@ _STAND_IN = re.compile(
     | (?:(?:%(?:\(\w++\))?[sr] | \#?\{[A-Za-z_.\[\]'"()!]*+[0-9]?\]?\}) (?:[:/@ ]|\\n)?)++
     # Masks and prompts
     | [\w-]{0,16}?(?:\*{3,}+|\.{3}|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4}
-    | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+ | [\w/]++EXAMPLE(?:KEY)? | Passwor[dt]:?
+    | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+ | [\w/]++EXAMPLE(?:KEY)? | Passwor[dt]:
     | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++ | [a-z_ -]*[_ -](?:here|placeholder))
     # References
     | (?:arn:aws|op://|vault:|env:|ref\+|secretref:|ssm:|sm://|file:|keyring:|@Microsoft\.KeyVault|ENC\[|!Ref\b).*
-    | !vault | !secret | (?i:oauth[12]|x-(?:api|auth)-[a-z]++)
+    | !vault | !secret | (?i:x-(?:api|auth)-[a-z]++)
     | projects/[\w-]++/(?:secrets|locations)/.* | https://[\w-]++\.vault\.azure\.net/.*
     | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).*
     | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
@@ -76,7 +77,8 @@ def is_stand_in(value: bytes) -> bool:
     """A reference, template, mask, type or status in the place of a secret."""
     if value.lower() in _NOT_SECRETS or not value.strip(b" \t\r\n*.,:;-_?\"'\\()[]{}"):
         return True
-    return _STAND_IN.fullmatch(value[:_SAMPLE]) is not None
+    value = value[:_SAMPLE]
+    return (_STAND_IN_WORD if value.isalnum() else _STAND_IN).fullmatch(value) is not None
 
 
 def is_wordy(value: bytes) -> bool:
