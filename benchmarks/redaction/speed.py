@@ -62,13 +62,19 @@ def beside_peers(redact: Callable[[Any], Any]) -> None:
         for job, duration in taken.items():
             print(f"  {job:28}{duration:9.2f} ms  {duration / taken['Kingfisher, no secrets']:7.2f}x")
     others = {
-        "1 MiB of the save benchmark's chat": Chat().state(MIB),
         "a 1 MiB image": {"image": base64.b64encode(Random(0).randbytes(MIB * 3 // 4)).decode()},
         "4 KiB of chat": chat_state(3500),
         "a small record": {"objective": "Assess the claim", "next_actions": [{"name": "claims.assess"}]},
     }
     for name, value in others.items():
-        print(f"{name:36}{milliseconds({name: partial(redact, value)}, 201)[name]:9.3f} ms")
+        print(f"{name:30}{milliseconds({name: partial(redact, value)}, 201)[name]:9.3f} ms")
+
+
+def on_new_text(redact: Callable[[Any], Any]) -> None:
+    """RE2 builds its automaton as it goes, so text that it has seen before flatters it."""
+    chat = Chat()
+    taken = [milliseconds({"": partial(redact, chat.state(MIB))}, 1)[""] for _ in range(41)]
+    print(f"1 MiB of chat that never repeats: {taken[0]:.1f} ms at first, then {median(taken[1:]):.2f} ms")
 
 
 def hostile(redact: Callable[[Any], Any]) -> None:
@@ -96,8 +102,9 @@ def hostile(redact: Callable[[Any], Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hostile", action="store_true")
-    run = hostile if parser.parse_args().hostile else beside_peers
-    run(partial(Redactor().redact, path=("state",)))
+    redact = partial(Redactor().redact, path=("state",))
+    for run in (hostile,) if parser.parse_args().hostile else (on_new_text, beside_peers):
+        run(redact)
 
 
 if __name__ == "__main__":
