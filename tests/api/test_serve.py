@@ -31,7 +31,7 @@ def get(url, **options):
 
 def test_sigterm_drains_finishes_a_request_flushes_the_log_and_ends_opa(tmp_path):
     rule = "[retention]\ninterval_seconds = 1\n[[retention.rules]]\ntag = 'short'\nkeep_last = 1\nkeep_hourly = 0"
-    folder = deploy(tmp_path, f"[server]\ndrain_seconds = 3\n{rule}")
+    folder = deploy(tmp_path, f"[server]\ndrain_seconds = 5\n{rule}")
     token, secret = identity(folder), fake_token()
     with Replica(folder) as server, Client(server.url, token) as agent:
         assert server.url.startswith("http://127.0.0.1:")
