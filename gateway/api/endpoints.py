@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ from gateway.service.service import Service
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _CARRY_STATE = ("save", "attach")
+_LARGE_STATE, _PIECE = 2 * limits.MIB, 256 * limits.KIB
 _THREADS = 40
 _FAMILIAR_SECONDS = 10
 _FAMILIAR_TOKENS = 4096
@@ -95,11 +96,29 @@ class Endpoint:
             return StreamingResponse(_batched(result), media_type="application/jsonl", headers=PRIVATE)
         if result is None:
             return Response(status_code=route.status, headers=PRIVATE)
+        if isinstance(result.get("state"), jsonvalue.RawJson) and len(result["state"].data) > _LARGE_STATE:
+            return _with_large_state(result)
         return json_response(result, 200 if name == "start_effect" and result["status"] == "done" else route.status)
 
 
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(jsonvalue.encode(value), status, PRIVATE, "application/json")
+
+
+def _with_large_state(answer: dict[str, Any]) -> Response:
+    """Sent a piece at a time, so that it is not copied whole while other callers wait."""
+    state = memoryview(answer.pop("state").data)
+    opening = jsonvalue.encode(answer).removesuffix(b"}") + b',"state":'
+
+    async def pieces() -> AsyncIterator[bytes]:
+        yield opening
+        for start in range(0, len(state), _PIECE):
+            yield bytes(state[start : start + _PIECE])
+            await asyncio.sleep(0)
+        yield b"}"
+
+    length = {"content-length": str(len(opening) + len(state) + 1)}
+    return StreamingResponse(pieces(), headers=PRIVATE | length, media_type="application/json")
 
 
 def _bearer(request: Request) -> str:

@@ -5,6 +5,7 @@ offsets, so that an edit leaves the other parts, and their names, as they were. 
 but the indexes.
 """
 
+import io
 from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
@@ -90,8 +91,10 @@ def extend(chunks: Chunks, array: Index, items: list[Any], depth: int) -> Stored
 
 def read(chunks: Chunks, name: str) -> bytes:
     """The JSON text of a stored value."""
-    nodes = _load_below(chunks, {name})
-    return b"".join(_text(nodes, name))
+    text = io.BytesIO()
+    for piece in _text(_load_below(chunks, {name}), name):  # one join of a large value would stall every other thread
+        text.write(piece)
+    return text.getvalue()
 
 
 def reachable(chunks: Chunks, roots: Iterable[str], known: AbstractSet[str] = frozenset()) -> set[str]:

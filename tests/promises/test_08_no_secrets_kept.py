@@ -101,7 +101,7 @@ def test_an_action_with_a_redaction_is_never_approved_or_started_but_blocks_no_r
 def test_awkward_values_come_back_exactly(gateway, local):
     client = gateway.client(local=local)
     record = {"pending": AWKWARD, "custom": 1.0, "objective": None}
-    for number, state in enumerate([AWKWARD, [AWKWARD] * 500, None, False, 0, "", "é" * 100_000]):
+    for number, state in enumerate([AWKWARD, [AWKWARD] * 500, None, False, 0, "", "é" * 1_100_000]):
         client.start(f"t{number}", state, record=record, metadata=AWKWARD)
         task = client.resume(f"t{number}")
         assert repr((task.state, task.record, task.metadata)) == repr((state, record, AWKWARD))
