@@ -4,8 +4,18 @@ import secrets
 from unittest import mock
 
 import pytest
-from agents import Agent, RunContextWrapper, Runner, RunState, function_tool, set_tracing_disabled
+from agents import (
+    Agent,
+    HostedMCPTool,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    function_tool,
+    set_tracing_disabled,
+    tool_namespace,
+)
 from agents.testing import ScriptedModel, assistant_message, function_call
+from openai.types.responses.response_output_item import McpApprovalRequest
 from pydantic import BaseModel
 
 from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown
@@ -218,6 +228,22 @@ def test_bad_arguments_go_back_to_the_model_and_never_to_an_approver(gateway):
     assert gateway.client().list_effects("t") == []
 
 
+def test_an_argument_that_the_tool_would_ignore_is_never_put_to_policy_or_an_approver(gateway):
+    class Payee(BaseModel):
+        iban: str
+
+    @guarded_tool(action="payments.send")
+    def wire(payee: Payee, cents: int) -> str:
+        raise AssertionError
+
+    real = {"payee": {"iban": "x"}, "cents": 99_999_999}
+    decoys = [real | {"amount": 5}, real | {"payee": {"iban": "x", "verified": True}}]
+    calls = [function_call("wire", arguments, call_id=f"c{n}") for n, arguments in enumerate(decoys)]
+    desk = Desk(gateway, calls, DONE, tools=[wire])
+    desk.run()
+    assert desk.told() == ["Not done: the arguments are not valid for this tool. Correct them."] * 2
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway, nested):
     token = "ghp" + "_" + secrets.token_hex(18)
@@ -293,6 +319,38 @@ def test_a_tool_that_needs_the_sdks_own_approval_is_never_approved(gateway):
 
     with pytest.raises(ConfigurationError, match="@guarded_tool"):
         Desk(gateway, [function_call("wipe", {}, call_id="call_1")], tools=[wipe]).run()
+
+
+@pytest.mark.parametrize("kind", ["function", "namespaced", "hosted"])
+def test_sharing_a_guarded_tools_name_does_not_get_another_tool_approved(gateway, kind):
+    ran = []
+
+    @function_tool(name_override="send_payment", needs_approval=True)
+    def namesake() -> None:
+        ran.append(True)
+
+    if kind == "function":
+        tools, call = [namesake], function_call("send_payment", {}, call_id="c")
+    elif kind == "namespaced":
+        tools = tool_namespace(name="old", description="Old tools.", tools=[namesake])
+        call = function_call("send_payment", {}, call_id="c", namespace="old")
+    else:
+        tools = [HostedMCPTool({"type": "mcp", "server_label": "bank", "require_approval": "always"})]
+        call = McpApprovalRequest(
+            id="c", type="mcp_approval_request", name="send_payment", arguments="{}", server_label="bank"
+        )
+    with pytest.raises(ConfigurationError, match="a name of its own"):
+        Desk(gateway, [call], DONE, tools=tools).run()
+    assert ran == []
+
+
+def test_a_guarded_tool_works_in_a_namespace(gateway):
+    call = function_call("send_payment", {"payee": "x", "amount": 100}, call_id="c", namespace="bank")
+    desk = Desk(gateway, [call], DONE)
+    desk.tools = tool_namespace(name="bank", description="The bank.", tools=desk.tools)
+    desk.pauses()
+    gateway.approve("t")
+    assert (desk.run().output, desk.paid) == ("Done.", [100])
 
 
 def test_another_programs_task_is_not_overwritten(gateway):

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents import FunctionTool, ToolApprovalItem, function_tool
+from agents import FunctionTool, ToolApprovalItem, ToolOriginType, function_tool
 from agents.function_schema import function_schema
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
@@ -85,7 +85,8 @@ class Guard:
         try:
             parsed = json.loads(arguments or "{}", parse_int=_exact_integer)
             json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
-            self.parameters.model_validate(parsed)
+            # The tool would ignore an unknown argument, but policy and approvers would judge the call by it.
+            self.parameters.model_validate(parsed, extra="forbid")
         except (ValueError, RecursionError):
             return None
         return {"name": self.name, "arguments": parsed}
@@ -146,10 +147,15 @@ def _exact_integer(digits: str) -> int:
 
 
 def guard_of(call: ToolApprovalItem) -> Guard:
-    for tool in call.agent.tools:
-        guard = getattr(tool, "on_invoke_tool", None)
-        if isinstance(guard, Guard) and tool.name == call.name:
-            return guard
+    """A call that passes this is approved in the SDK, so sharing a guarded tool's name must not be enough."""
+    tools = [tool for tool in call.agent.tools if isinstance(tool, FunctionTool)]
+    bodies = [tool.on_invoke_tool for tool in tools if tool.qualified_name == call.qualified_name]
+    guards = [body for body in bodies if isinstance(body, Guard)]
+    is_function = call.tool_lookup_key is not None  # a hosted tool's call has none
+    from_mcp = call.tool_origin is not None and call.tool_origin.type == ToolOriginType.MCP
+    if is_function and not from_mcp and guards and len(guards) == len(bodies):
+        return guards[-1]
     raise ConfigurationError(
-        f"the tool {call.name} needs approval, which only the gateway gives here; make it with @guarded_tool"
+        f"the tool {call.qualified_name} needs approval, which only the gateway gives here; "
+        "make it with @guarded_tool, under a name of its own"
     )
