@@ -34,16 +34,6 @@ def require(
     return record_decision(scene, task, document, ask(scene, document), **members)
 
 
-def require_unless_beside_keys(
-    scene: Scene, operation: str, task: OpenTask | None = None, facts: Facts | None = None
-) -> str | None:
-    """The decision's id, for the few jobs that a command beside the keys may also do."""
-    if scene.visit.beside_keys:
-        scene.gated = True
-        return None
-    return require(scene, operation, task, facts).id
-
-
 def ask(scene: Scene, document: Facts) -> Decision:
     engine = scene.context.policy
     if scene.locks_families and not scene.locked:
