@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from pydantic import BaseModel, SecretBytes, SecretStr
@@ -20,8 +20,9 @@ class ArgumentReader:
     def __init__(self, tool: BaseTool) -> None:
         self._names = list(tool.args)
         declared = get_all_basemodel_annotations(tool.get_input_schema())
-        injected = set() if isinstance(tool.args_schema, dict) else {*declared}
-        injected |= tool._injected_args_keys
+        # By their marks, and not by absence from the schema: the model can still fill a field that is merely hidden.
+        injected = {name for name, annotation in declared.items() if _is_injected(annotation)}
+        injected |= {"callbacks", *tool._injected_args_keys}
         from_state = {name for name, annotation in declared.items() if _is_state_field(annotation)}
         self._left_out = (injected - {*self._names} - from_state) | _added_by_langchain(tool)
 
@@ -32,6 +33,11 @@ class ArgumentReader:
             for name, value in given.items()
             if name not in self._left_out and not isinstance(value, ToolRuntime)
         }
+
+
+def _is_injected(annotation: Any) -> bool:
+    kinds = (mark if isinstance(mark, type) else type(mark) for mark in get_args(annotation))
+    return any(issubclass(kind, InjectedToolArg) for kind in kinds)
 
 
 def _is_state_field(annotation: Any) -> bool:

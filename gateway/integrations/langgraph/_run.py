@@ -1,19 +1,20 @@
 """One run's hold on its thread. Two runs in one process hold different leases, as two processes would."""
 
+import gc
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.runtime import Runtime
 
-from gateway import Checkpoint
+from gateway import Checkpoint, InvalidValue
 from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._saves import Saves
 from gateway.integrations.langgraph._thread import Thread
@@ -22,8 +23,9 @@ from gateway.integrations.langgraph._thread import Thread
 _RUN = "__pregel_gateway_run"
 _WRITERS_KEPT = 32
 
-_by_control: WeakValueDictionary[tuple[int, str], "Run"] = WeakValueDictionary()
+_by_control: WeakValueDictionary[tuple[int, str], WeakSet["Run"]] = WeakValueDictionary()
 """For nodes whose config was copied before the saver saw it, as happens when the thread id is not a str."""
+_joining = threading.Lock()
 
 
 @dataclass
@@ -60,14 +62,21 @@ class Run:
         if run is not None and run.thread.id == thread_id:
             return run
         nested = configurable.get("checkpoint_ns") and "__pregel_task_id" in configurable
-        return _by_control.get((id(_control(config)), thread_id)) if nested else None
+        runs = _by_control.get((id(_control(config)), thread_id), ()) if nested else ()
+        if len(runs) > 1:
+            gc.collect()  # one may have ended
+        if len(runs) > 1:  # they may be different users', so a guess could hand over the wrong lease
+            raise InvalidValue("two runs share a RunControl and a thread id; pass thread_id as a str")
+        return next(iter(runs), None)
 
     def join(self, config: RunnableConfig) -> None:
         """The run then lives for as long as LangGraph keeps its own copy of the config."""
         config["configurable"][_RUN] = self
         if (control := _control(config)) is not None:
             self._control = control  # so that its id is not reused
-            _by_control[id(control), self.thread.id] = self
+            with _joining:
+                self._alike = _by_control.setdefault((id(control), self.thread.id), WeakSet())
+                self._alike.add(self)
 
     def read(self, checkpoint_ns: str, checkpoint_id: str | None) -> Checkpoint | None:
         released = self._released
