@@ -1,6 +1,7 @@
 """Sends a task's checkpoints: only the changes where the server has a base for them, else the whole state."""
 
 import threading
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from gateway.client._changes import Change, Snapshot, changes_between, snapshot,
 from gateway.client._flows import Flow
 from gateway.client._secrets import Findings
 from gateway.client._session import Session
+from gateway.model import jsonvalue
 from gateway.model.actions import PLACEHOLDER_PREFIX
 from gateway.model.errors import Conflict, InvalidValue
 from gateway.model.jsonvalue import path_text
@@ -53,6 +55,10 @@ class Sender:
             for name in ("record", "metadata")
             if (value := fields.pop(name, None)) is not None and value != {}
         }
+        values, label = fields.pop("attach", None), fields.pop("attach_to", None)
+        if values:
+            jsonvalue.check(label, "attach_to")
+            about["attach"] = {"label": label, "items": attachment_items(session, values, False, redactions)}
         base = self._bases.get(namespace)
         saved: Saved | None = None
         if base is not None and base.secrets is known and (difference := self._difference(base, state)):
@@ -110,6 +116,20 @@ def hide(session: Session, value: Any, root: str, redactions: list[Redaction], *
     hidden = session.secrets._hide(value, root, found, owned=owned)
     redactions += _redactions(root, found)
     return hidden
+
+
+def attachment_items(
+    session: Session, values: Mapping[str, Any], overwrite: bool | Collection[str], redactions: list[Redaction]
+) -> list[dict[str, Any]]:
+    jsonvalue.check(list(values), "the attachments' keys")
+    return [
+        {
+            "key": key,
+            "value": hide(session, value, "attachments", redactions),
+            "overwrite": overwrite if isinstance(overwrite, bool) else key in overwrite,
+        }
+        for key, value in values.items()
+    ]
 
 
 def _redactions(root: str, found: Findings) -> list[Redaction]:

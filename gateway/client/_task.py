@@ -10,9 +10,8 @@ from gateway.client._changes import snapshot
 from gateway.client._effects import EffectFunction, EffectRunner
 from gateway.client._flows import Awaiting, Blocking, Flow, operation, run_async, run_blocking
 from gateway.client._schema import without
-from gateway.client._sender import Sender, hide
+from gateway.client._sender import Sender, attachment_items
 from gateway.client._session import Session
-from gateway.model import jsonvalue
 from gateway.model.responses import (
     Attached,
     Checkpoint,
@@ -94,16 +93,20 @@ class BaseTask:
         namespace: str = "",
         label: str | None = None,
         needs: Collection[str] | None = None,
+        attach: Mapping[str, Any] | None = None,
+        attach_to: str | None = None,
     ) -> Flow[Saved]:
         """Save a checkpoint, sending only what changed. Raises Fenced if this worker no longer holds the task.
 
         `record`, `metadata`, `agent` and `schema_version` stay as they are unless given; `record={}` clears the record.
         A save in a `namespace` is a framework's side line, and leaves this object's attributes alone. `needs` names
         the labels, in that namespace, of checkpoints that retention must keep for as long as it keeps this one.
+        `attach` does the work of the method in the same commit, for the label `attach_to` or else for this checkpoint.
         """
         state = self.state if state is _CURRENT else state
         about = {"record": record, "metadata": metadata, "agent": agent, "schema_version": schema_version}
-        draft = self._draft(state, **about, tags=tags, milestone=milestone or None, label=label, needs=needs)
+        for_frameworks = {"label": label, "needs": needs, "attach": attach, "attach_to": attach_to}
+        draft = self._draft(state, **about, **for_frameworks, tags=tags, milestone=milestone or None)
         if namespace:
             saved = yield from self._sender.send(draft.state, self._fields(draft) | {"namespace": namespace})
             yield from self._session.report(self.id, saved.redactions)
@@ -151,15 +154,7 @@ class BaseTask:
         The first value under a key stays, unless `overwrite` is true or holds that key. Safe beside other calls.
         """
         redactions: list[Redaction] = []
-        items = [
-            {
-                "key": key,
-                "value": hide(self._session, value, "attachments", redactions),
-                "overwrite": overwrite if isinstance(overwrite, bool) else key in overwrite,
-            }
-            for key, value in values.items()
-        ]
-        jsonvalue.check(list(values), "the attachments' keys")
+        items = attachment_items(self._session, values, overwrite, redactions)
         if label is None:
             label = self.checkpoint_id if self.label is None else self.label
         attached: Attached = yield from self._session.call(

@@ -114,6 +114,19 @@ class Change(Request):
         return self
 
 
+class Attachment(Request):
+    key: Label
+    value: Any = Field(repr=False)
+    overwrite: bool = Field(False, description="By default the first value under a key stays.")
+
+
+class AttachWithSave(Request):
+    """Attachments that are committed with a save, for a checkpoint in its namespace."""
+
+    label: Label | None = Field(None, description="That checkpoint's label, or its id. Default: the one being saved.")
+    items: list[Attachment] = Field(max_length=limits.ATTACHMENTS)
+
+
 class Save(Request):
     state: Any = Field(None, repr=False, description="Any JSON value. Leave it out to send `base` and `changes`.")
     base: Id | None = Field(None, description="A checkpoint that this lease resumed or saved.")
@@ -131,6 +144,7 @@ class Save(Request):
     needs: list[Label] | None = Field(
         None, max_length=100, description="Labels, in its namespace, of checkpoints that retention must keep with it."
     )
+    attach: AttachWithSave | None = None
 
     @model_validator(mode="after")
     def _state_or_changes(self) -> Self:
@@ -140,12 +154,6 @@ class Save(Request):
         if self.lease is None and not whole:
             raise ValueError("needs a lease to save changes; a new task starts from a whole state")
         return self
-
-
-class Attachment(Request):
-    key: Label
-    value: Any = Field(repr=False)
-    overwrite: bool = Field(False, description="By default the first value under a key stays.")
 
 
 class Attach(Request):

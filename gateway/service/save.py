@@ -4,10 +4,10 @@ import hashlib
 from typing import Any
 
 from gateway.model import limits
-from gateway.model.encoding import new_id, timestamp
+from gateway.model.encoding import b64url, new_id, timestamp
 from gateway.model.errors import Conflict, Fenced, Gone, IntegrityError, InvalidValue, NotFound, TooLarge
 from gateway.model.jsonvalue import encode
-from gateway.model.requests import Attach, Save
+from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
 from gateway.sealing.changes import apply_changes
 from gateway.sealing.tree import Stored
@@ -22,6 +22,9 @@ from gateway.service.task import OpenTask
 from gateway.service.validation import require_state_size
 from gateway.storage import checkpoints as rows
 from gateway.storage import tasks
+
+_Item = tuple[str, Any, bool]
+"""An attachment's key, its redacted value, and whether it overwrites."""
 
 
 def save(scene: Scene, ask: Save) -> dict[str, Any]:
@@ -46,17 +49,29 @@ def attach(scene: Scene, ask: Attach) -> dict[str, Any]:
     require_holder(scene, task, ask.lease)
     keys = [item.key for item in ask.items]
     refuse_secret_ids(scene, namespace=ask.namespace, label=ask.label, attachment_key=keys)
-    attached = checkpoints.attachment_names(task, ask.namespace, ask.label)
-    for number, item in enumerate(ask.items):
-        if item.overwrite or item.key not in attached:
-            stored = tree.store(task.family.chunks, cleaner.value(item.value, ("items", number, "value")))
-            attached[item.key] = [stored.name, stored.size]
+    _attach(scene, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
+    scene.record("attach", task)
+    return {"redactions": cleaner.redactions}
+
+
+def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
+    """Under the same path in both calls, so that one exemption covers both."""
+    return [
+        (item.key, cleaner.value(item.value, ("items", number, "value")), item.overwrite)
+        for number, item in enumerate(items)
+    ]
+
+
+def _attach(scene: Scene, task: OpenTask, namespace: str, label: str, items: list[_Item]) -> None:
+    attached = checkpoints.attachment_names(task, namespace, label)
+    for key, value, overwrite in items:
+        if overwrite or key not in attached:
+            stored = tree.store(task.family.chunks, value)
+            attached[key] = [stored.name, stored.size]
     if len(attached) > limits.ATTACHMENTS:
         raise TooLarge(f"a checkpoint may have {limits.ATTACHMENTS:,} attachments; put the rest in its state")
     require_state_size(sum(size for _, size in attached.values()), scene.context.settings.limits, "the attachments")
-    task.index.put("attached", ask.namespace, ask.label, value=attached)
-    scene.record("attach", task)
-    return {"redactions": cleaner.redactions}
+    task.index.put("attached", namespace, label, value=attached)
 
 
 def _save(
@@ -66,6 +81,9 @@ def _save(
     state = _store_state(scene, task, ask, cleaner)
     require_state_size(state.size, scene.context.settings.limits)
     about |= {"size": state.size, "rules": _rules(scene)}
+    items = _cleaned(cleaner, ask.attach.items) if ask.attach else []
+    if ask.attach:  # what is attached may change later, so only this can tell a retry from a reused key
+        about["attach"] = b64url(task.family.cipher.mark("attach", encode([ask.attach.label, items]))[:12])
     checkpoint_id = _checkpoint_id(scene, task)
     checkpoint = _saved_before(scene, task, checkpoint_id, state, about)
     if checkpoint is None:
@@ -81,6 +99,9 @@ def _save(
         checkpoint = checkpoints.seal(
             scene, task, about, decision, **place, state=state.name, saved_at=timestamp(scene.now), approvals=spent
         )
+        if ask.attach:
+            label = checkpoint.label if ask.attach.label is None else ask.attach.label
+            _attach(scene, task, ask.namespace, label, items)
     return {
         "checkpoint_id": checkpoint.id,
         "seq": checkpoint.seq,
@@ -91,7 +112,10 @@ def _save(
 
 def _about(scene: Scene, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
     agent = ask.agent.model_dump(exclude_none=True) if ask.agent else {}
-    refuse_secret_ids(scene, agent=[*agent.values()], namespace=ask.namespace, label=ask.label, needs=ask.needs)
+    ids: dict[str, Any] = {"namespace": ask.namespace, "label": ask.label, "needs": ask.needs}
+    if ask.attach:
+        ids |= {"attachment_label": ask.attach.label, "attachment_key": [item.key for item in ask.attach.items]}
+    refuse_secret_ids(scene, agent=[*agent.values()], **ids)
     about = {name: cleaner.field(name) for name in ("record", "metadata", "schema_version", "milestone", "tags")}
     about |= {"agent": agent, "namespace": ask.namespace or None, "label": ask.label, "needs": ask.needs or None}
     about = {name: value for name, value in about.items() if value is not None and value is not False and value != {}}

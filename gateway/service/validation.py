@@ -60,6 +60,7 @@ def _check_values(fields: Any, bounds: Limits) -> tuple[int, int]:
         jsonvalue.check(fields, "")
         raise InvalidValue("the body must be a JSON object; put its fields between braces")
     depths = {"state": bounds.state_depth, "changes": bounds.state_depth + 2, "items": bounds.state_depth + 2}
+    depths["attach"] = depths["items"] + 1
     size = changes_depth = 0
     for name, value in fields.items():
         if type(name) is not str or not name.isascii():

@@ -10,6 +10,7 @@ from gateway import Client, InvalidValue
 from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._run import Run
 from gateway.integrations.langgraph._sources import Source
+from gateway.integrations.langgraph._steps import Writes
 from gateway.integrations.langgraph._thread import Thread
 
 
@@ -58,7 +59,7 @@ def _attach(run: Run, found: CheckpointTuple, place: tuple[str, str], paths: dic
         by_task[task_id].append((channel, value))
     for task_id, writes in by_task.items():
         writes.sort(key=lambda write: write[0] in WRITES_IDX_MAP)  # ordinary writes are numbered by their place
-        run.attach(*place, writes, task_id, paths.get(task_id, ""))
+        run.attach(Writes(*place, writes, task_id, paths.get(task_id, "")))
 
 
 def _put(run: Run, found: CheckpointTuple, checkpoint_ns: str) -> None:

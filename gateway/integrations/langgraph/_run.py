@@ -2,10 +2,11 @@
 
 import gc
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -14,9 +15,10 @@ from langgraph.checkpoint import base
 from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.runtime import Runtime
 
-from gateway import Checkpoint, InvalidValue
+from gateway import Checkpoint, InvalidValue, TooLarge
 from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._saves import Saves
+from gateway.integrations.langgraph._steps import Steps, Writes
 from gateway.integrations.langgraph._thread import Thread
 
 # LangGraph copies the key into every config of the run, and leaves it out of metadata and streams by its prefix.
@@ -47,6 +49,7 @@ class Run:
         self.effects: dict[str, Future[None]] = {}
         """The guarded calls under way, by effect key."""
         self.saves = Saves()
+        self.steps = Steps()
         self._sending = threading.Lock()  # the gateway would have to do over the later of two writes that overlap
         parts = {name: getattr(task, name) for name in ("checkpoint_id", "seq", "label", "state", "metadata")}
         self._released: Checkpoint | None = Checkpoint(**parts, attachments=task.attachments)
@@ -97,23 +100,44 @@ class Run:
         self, checkpoint_ns: str, parent: str | None, checkpoint: base.Checkpoint, metadata: Mapping[str, Any]
     ) -> None:
         with self._writing(checkpoint_ns):
+            self.steps.begin(checkpoint_ns, checkpoint, metadata)
             about = layout.metadata(metadata, parent, checkpoint)
             needed = layout.needed_parent(about)
-            self.task.save(
+            save = partial(
+                self.task.save,
                 self._writer(checkpoint_ns).state(checkpoint),
                 metadata=about,
                 namespace=layout.namespace(checkpoint_ns),
                 label=checkpoint["id"],
                 needs=[needed] if needed else None,
             )
+            if writes := self.steps.take(checkpoint_ns, parent):
+                self._save_with(save, writes)
+            else:
+                save()
         self.saves.succeeded(checkpoint_ns, checkpoint["id"])
 
-    def attach(self, checkpoint_ns: str, checkpoint_id: str, writes: Sequence[Any], task_id: str, path: str) -> None:
-        with self._writing(checkpoint_ns):
-            values, overwrite = layout.attachments(writes, task_id, path)
-            self.task.attach(
-                values, label=checkpoint_id, namespace=layout.namespace(checkpoint_ns), overwrite=overwrite
-            )
+    def attach(self, writes: Writes) -> None:
+        with self._writing(writes.checkpoint_ns):
+            self._attach(writes)
+
+    def _save_with(self, save: Callable[..., object], writes: Writes) -> None:
+        try:
+            values, _ = layout.attachments(writes.values, writes.task_id, writes.path)  # none of them overwrites
+            try:
+                save(attach=values, attach_to=writes.checkpoint_id)
+            except TooLarge:  # each may fit in a call of its own
+                self._attach(writes)
+                save()
+        except BaseException as error:
+            writes.sent.set_exception(error)
+            raise
+        writes.sent.set_result(None)
+
+    def _attach(self, writes: Writes) -> None:
+        values, overwrite = layout.attachments(writes.values, writes.task_id, writes.path)
+        namespace = layout.namespace(writes.checkpoint_ns)
+        self.task.attach(values, label=writes.checkpoint_id, namespace=namespace, overwrite=overwrite)
 
     @contextmanager
     def _writing(self, checkpoint_ns: str) -> Iterator[None]:

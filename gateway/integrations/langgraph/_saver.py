@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import (
 )
 
 from gateway import AsyncClient, Client, ConfigurationError, Gone, InvalidValue
-from gateway.integrations.langgraph import _coverage, _upkeep
+from gateway.integrations.langgraph import _coverage, _steps, _upkeep
 from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._bridge import Blocking, iterate_off_loop, off_loop
 from gateway.integrations.langgraph._callers import Callers, Identity
@@ -166,10 +166,12 @@ class GatewaySaver(BaseCheckpointSaver[int]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        checkpoint_ns, checkpoint_id = _place(config)
-        if checkpoint_id is None:
-            raise InvalidValue("writes belong to a checkpoint; put its checkpoint_id in the config")
-        self._holder(config).attach(checkpoint_ns, checkpoint_id, writes, task_id, task_path)
+        written, run = _written(config, writes, task_id, task_path), self._holder(config)
+        if run.steps.hold(written, config):
+            wait([written.sent], _steps.PATIENCE)
+            if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
+                return written.sent.result()
+        return run.attach(written)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -223,7 +225,13 @@ class GatewaySaver(BaseCheckpointSaver[int]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await off_loop(self.put_writes, config, writes, task_id, task_path)
+        written, run = _written(config, writes, task_id, task_path), Run.of(config)
+        if run and run.steps.hold(written, config):
+            sent = asyncio.wrap_future(written.sent)
+            await asyncio.wait([sent], timeout=_steps.PATIENCE)  # not in a thread, which the `put` may need
+            if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
+                return await sent
+        return await off_loop(lambda: self._holder(config).attach(written))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -258,6 +266,13 @@ def _place(config: RunnableConfig) -> tuple[str, str | None]:
     configurable = config["configurable"]
     checkpoint_id = configurable.get("checkpoint_id")
     return configurable.get("checkpoint_ns") or "", str(checkpoint_id) if checkpoint_id else None
+
+
+def _written(config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str) -> _steps.Writes:
+    checkpoint_ns, checkpoint_id = _place(config)
+    if checkpoint_id is None:
+        raise InvalidValue("writes belong to a checkpoint; put its checkpoint_id in the config")
+    return _steps.Writes(checkpoint_ns, checkpoint_id, writes, task_id, path)
 
 
 def _parents_saves(config: RunnableConfig) -> list[Future[None]]:
