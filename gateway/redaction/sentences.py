@@ -29,6 +29,7 @@ _PREDICATE = re.compile(
     rb"\w+(?:ed|ing|ly|ble|ive|ous|ful|less|ic|al|ent|ant|ary|en|where|thing)"
     rb"|strong|secure|insecure|unsafe|simple|complex|random|private|unique|longer|shorter|better|secret|correct"
 )
+_WORD_WITH_DIGIT = re.compile(rb"[A-Za-z-]{4,}+[0-9]++(?:-[A-Za-z0-9]++)*+")
 _PASS_AS_NOUN = re.compile(rb"(?: is)? [^\s0-9]{0,32}+[0-9]")
 _REACH = 72  # bytes between a name and its value
 
@@ -105,13 +106,19 @@ def _is_stated(value: bytes, meaning: Meaning, quoted: bool) -> bool:
     if meaning.kind != "password":
         return len(value) >= 10 and values.is_opaque(value) and not values.is_wordy(value)
     is_plain = quoted or (value.isdigit() and len(value) >= 4) or value.count(b"-") >= 3
+    is_plain = is_plain or bool(_WORD_WITH_DIGIT.fullmatch(value) and not _describes(value))
     return is_plain and not values.names_a_secret(value)
 
 
 def _is_last_noun(text: bytes, start: int, value: bytes) -> bool:
     """`My password is sunshine.`, but not `My password is expiring.`"""
     ends = text[start + len(value) : start + len(value) + 1] in b'.,\n"\\'
-    return ends and len(value) >= 6 and value.isalpha() and not _PREDICATE.fullmatch(value.lower())
+    return ends and len(value) >= 6 and value.replace(b"-", b"").isalpha() and not _describes(value)
+
+
+def _describes(value: bytes) -> bool:
+    """As `expired`, `case-sensitive` and `sha256-hashed` do."""
+    return bool(_PREDICATE.fullmatch(value.lower().rpartition(b"-")[2]) or _TECHNICAL_TERM.fullmatch(value))
 
 
 _PASSWORD = (
