@@ -1,6 +1,6 @@
 """A LangChain agent whose state and payments go through the gateway. Its model is scripted, so it needs no API key.
 
-pip install 'checkpoint-gateway[langgraph]'
+pip install '.[langgraph]'
 python examples/langgraph_payout.py
 """
 

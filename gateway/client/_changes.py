@@ -55,7 +55,7 @@ class Frozen:
 def snapshot(state: Any, levels: int = _OPEN_LEVELS) -> Snapshot:
     try:
         # marshal would follow a value that holds itself twice until memory ran out. orjson gives up at once.
-        orjson.dumps(state, default=lambda _: None)
+        orjson.dumps(state, default=id)  # any cheap function: only the shape matters
     except orjson.JSONEncodeError:
         _refuse_endless(state, [])
     return _freeze(state, levels)

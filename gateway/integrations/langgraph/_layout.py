@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointMetadata, CheckpointTuple, PendingWrite
 
-from gateway import Checkpoint, Conflict, InvalidValue
+from gateway import Checkpoint, Conflict, Frozen, InvalidValue
 from gateway.integrations.langgraph._codec import decode, encode, escaped
 from gateway.integrations.langgraph._memo import ListMemo
 
@@ -39,7 +39,7 @@ class StateWriter:
 
     def state(self, checkpoint: base.Checkpoint) -> dict[str, Any]:
         members = {escaped(name): self._value(name, value) for name, value in checkpoint["channel_values"].items()}
-        members[OWN] = _bookkeeping(checkpoint)
+        members[OWN] = Frozen(_bookkeeping(checkpoint))  # one change costs less than one for each version
         # A key that moved would be sent again with all its value.
         state = {key: members[key] for key in (OWN, *self._order) if key in members} | members
         self._order = list(state)
