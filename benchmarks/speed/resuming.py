@@ -73,7 +73,10 @@ def _bare_opa(folder: Path) -> Iterator[Callable[[bytes], None]]:
     command = [find_opa(), "run", "--server", "--skip-version-check", "--log-level=error", "--addr=unix://floor.sock"]
     command += ["--ignore=*_test.rego", "--ignore=schemas", "--ignore=.*", "policies"]
     environment = os.environ | {"GOGC": "400"}  # as the gateway runs it
-    with subprocess.Popen(command, cwd=folder, env=environment) as opa, socket.socket(socket.AF_UNIX) as connection:
+    with (
+        subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as opa,
+        socket.socket(socket.AF_UNIX) as connection,
+    ):
 
         def decide(body: bytes) -> None:
             head = b"POST /v1/data/gateway/decision HTTP/1.1\r\nHost: opa\r\nContent-Length: %d\r\n\r\n" % len(body)

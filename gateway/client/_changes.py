@@ -51,6 +51,12 @@ class Frozen:
     def __init__(self, value: Any) -> None:
         self._snapshot = snapshot(value, 0)
 
+    @classmethod
+    def _of(cls, taken: "Snapshot") -> "Frozen":
+        frozen = cls.__new__(cls)
+        frozen._snapshot = taken
+        return frozen
+
 
 def snapshot(state: Any, levels: int = _OPEN_LEVELS) -> Snapshot:
     try:

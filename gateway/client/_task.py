@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from gateway.client._background import Draft, SaveQueue
-from gateway.client._changes import snapshot
 from gateway.client._effects import EffectFunction, EffectRunner
 from gateway.client._flows import Awaiting, Blocking, Flow, operation, run_async, run_blocking
+from gateway.client._long_lists import Snapshots
 from gateway.client._schema import without
 from gateway.client._sender import Sender, attachment_items
 from gateway.client._session import Session
@@ -73,6 +73,7 @@ class BaseTask:
         self._session = session
         self._ephemeral = ephemeral
         self._asked_scopes: Collection[str] | None = None
+        self._snapshots = Snapshots()
         self._sender = Sender(session, task_id)
         self._queue = SaveQueue(session, task_id, self._send)
 
@@ -243,7 +244,7 @@ class BaseTask:
         given = {name: value for name, value in fields.items() if value is not None}
         # Each checkpoint stands alone, and one whose record drops an action spends that action's approvals.
         carried = {name: value for name in _CARRIED if (value := getattr(self, name)) != {}}
-        return Draft(snapshot(state), carried | given)
+        return Draft(self._snapshots.take(state), carried | given)
 
     def _fields(self, draft: Draft) -> dict[str, Any]:
         return {**draft.fields, "lease": self.lease or None}

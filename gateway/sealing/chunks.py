@@ -1,6 +1,7 @@
 """A family's chunks, each named by a keyed hash of its content, so that equal content is stored once."""
 
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from gateway.model.encoding import b64url
 from gateway.model.errors import IntegrityError
@@ -8,6 +9,8 @@ from gateway.sealing.cipher import Cipher, damaged
 
 Fetch = Callable[[Collection[str]], Mapping[str, object]]
 """Returns the sealed bytes of those named chunks that the store has."""
+
+_WORTH_A_THREAD = 32
 
 
 class Chunks:
@@ -29,22 +32,28 @@ class Chunks:
         found = {name: self._added[name] for name in names if name in self._added}
         wanted = set(names) - found.keys()
         stored = self._fetch(wanted) if wanted else {}
-        for name in wanted:
+
+        def open_one(name: str) -> None:
             content = self._cipher.open("chunk", name, stored.get(name))
             # This ties the content to the signed manifest, even against someone who has the family's key.
             if self._name(content) != name:
                 raise damaged("chunk")
             found[name] = content
+
+        _for_each(list(wanted), open_one)
         return found
 
     def seal_added(self) -> dict[str, bytes]:
         """Seal what the store lacks. A damaged copy counts as lacking, so a new save never rests on one."""
         stored = self._fetch(self._added.keys()) if self._added else {}
         sealed = {}
-        while self._added:
-            name, content = self._added.popitem()
+
+        def seal_one(name: str) -> None:
+            content = self._added.pop(name)
             if name not in stored or not self._holds(name, stored[name], content):
                 sealed[name] = self._cipher.seal("chunk", name, content)
+
+        _for_each(list(self._added), seal_one)
         return sealed
 
     def _holds(self, name: str, sealed: object, content: bytes) -> bool:
@@ -55,3 +64,21 @@ class Chunks:
 
     def _name(self, content: bytes) -> str:
         return b64url(self._cipher.mark("chunk", content)[:16])
+
+
+def _for_each(names: list[str], work: Callable[[str], None]) -> None:
+    """Compression and encryption let go of the interpreter's lock, so a second thread takes half of a large batch."""
+
+    def work_through(share: list[str]) -> None:
+        for name in share:
+            work(name)
+
+    if len(names) < _WORTH_A_THREAD:
+        return work_through(names)
+    with ThreadPoolExecutor(1) as other_thread:
+        try:
+            other_half = other_thread.submit(work_through, names[::2])
+        except RuntimeError:  # the last save of a process that is ending can start no thread
+            return work_through(names)
+        work_through(names[1::2])
+        return other_half.result()
