@@ -31,7 +31,7 @@ def main() -> None:
     parts = PARTS | {"langgraph": partial(long_run.run, plot=options.plot)}
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    print("| work | gateway | other | ratio | target | |\n|---|--:|--:|--:|--:|---|")
+    print("| work | gateway | peer or baseline | ratio | target | |\n|---|--:|--:|--:|--:|---|")
     for name in options.parts or parts:
         for result in parts[name](0.1 if options.quick else 1):
             print(result.row(), flush=True)
