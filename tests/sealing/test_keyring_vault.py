@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from gateway.model.errors import ConfigurationError, IntegrityError, Unavailable
 from gateway.sealing.keyring import Keyring, KeySettings
-from tests.programs import PACKAGES, program
-
-PACKAGES.setdefault("vault", ("vault", "2.0.1"))
+from gateway.testing import TemporaryGateway
+from tests.operations.kit import cli_json
+from tests.programs import program
 
 KEY, CONTEXT = bytes(range(32)), b"acme/family-1"
 SERVING_POLICY = """
@@ -186,3 +186,18 @@ def test_unsafe_settings_are_refused_without_showing_the_token(changes):
     with pytest.raises(ValidationError) as refusal:
         KeySettings(vault={"url": "https://vault.example", "token": token} | changes)
     assert token not in str(refusal.value)
+
+
+def test_a_gateway_on_vault_rotates_and_rewraps_while_it_serves(vault, mount):
+    token = vault.token(mount, SERVING_POLICY + ROTATING_POLICY)
+    with TemporaryGateway(
+        settings=f'[keys.vault]\nurl = "{vault.url}"\nmount = "{mount}"\ntoken = "{token}"'
+    ) as gateway:
+        task = gateway.client().start("t", 1)
+        assert cli_json(gateway.folder, "keys", "rotate") == {"active": 2}
+        assert cli_json(gateway.folder, "keys", "rewrap")["rewrapped"] == 2
+        task.save(2)
+        with gateway.outage("gateway"):
+            assert not list((gateway.folder / "keys").glob("*.key"))
+        assert [saved.state for saved in gateway.client().history("t", state=True)] == [2, 1]
+        assert gateway.verify().counts["save"] == 2
