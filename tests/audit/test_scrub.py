@@ -29,10 +29,18 @@ ROWS = {
 }
 
 
+@pytest.fixture(scope="module")
+def damaged_gateway():
+    """Not the shared one, on which other tests run commands that read every tenant."""
+    program("opa")
+    with TemporaryGateway() as running:
+        yield running
+
+
 @pytest.fixture
-def store(shared_gateway):
+def store(damaged_gateway):
     """Unlike `gateway`, its log need not verify afterwards."""
-    with shared_gateway.in_tenant(f"s{uuid.uuid4().hex[:12]}") as tenant:
+    with damaged_gateway.in_tenant(f"s{uuid.uuid4().hex[:12]}") as tenant:
         yield tenant
 
 

@@ -113,8 +113,8 @@ def test_an_erased_tasks_evidence_still_verifies(gateway):
     assert verify(auditor(gateway).export("claim"), keys_of(gateway)).counts["erase"] == 1
 
 
-def test_changed_columns_cannot_hide_an_event_and_a_changed_log_is_not_exported(shared_gateway):
-    with shared_gateway.in_tenant("task-columns") as gateway:
+def test_changed_columns_cannot_hide_an_event_and_a_changed_log_is_not_exported(own_gateway):
+    with own_gateway.in_tenant("task-columns") as gateway:
         gateway.client().start("claim", {})
         gateway.operator().pause("claim")
         sql(gateway, "UPDATE events SET task_uid = NULL WHERE tenant = :tenant AND checkpoint_seq IS NULL")
