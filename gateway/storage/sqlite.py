@@ -123,7 +123,10 @@ class SqliteDatabase(Database):
             return unavailable("the database is too busy to take this request; try again")
         self.close()
         if kind in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-            return unavailable(f"the database file is damaged or is not SQLite's ({kind}); restore it from a backup")
+            return unavailable(
+                f"the database file is damaged or is not SQLite's ({kind}); stop the gateway, move the file away "
+                "with its -wal and -shm files, which would damage an older copy, and restore it from a backup"
+            )
         return unavailable(
             f"the database failed ({kind}), so the request was not completed; check its disk, then try again"
         )

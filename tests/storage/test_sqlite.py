@@ -41,6 +41,6 @@ def test_a_file_restored_while_serving_is_followed(opened, tmp_path):
 
 def test_a_file_that_is_no_database_is_named_as_such_and_left_alone(opened, tmp_path):
     (tmp_path / "notes.txt").write_text("not a database\n" * 100)
-    with pytest.raises(Unavailable, match="not SQLite's"):
+    with pytest.raises(Unavailable, match=r"not SQLite's.*its -wal and -shm files"):
         opened(database="notes.txt")
     assert (tmp_path / "notes.txt").read_text() == "not a database\n" * 100
