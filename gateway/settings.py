@@ -28,6 +28,7 @@ from gateway.model.encoding import visible
 from gateway.model.errors import ConfigurationError
 from gateway.model.identity import TENANT_PATTERN
 from gateway.model.limits import Limits
+from gateway.model.plugins import PluginName
 from gateway.policy.settings import PolicySettings
 from gateway.redaction.settings import RedactionSettings
 from gateway.sealing.keyring_settings import KeySettings
@@ -64,7 +65,7 @@ class ResolverSettings(Table):
 
     prefix: str = Field(min_length=1)
     root: Path | None = None
-    plugin: str | None = Field(None, pattern=r"^\w+(\.\w+)*:\w+$")
+    plugin: PluginName | None = None
     timeout_seconds: float = Field(2.0, gt=0, le=60)
     tenants: list[str] | None = None
 

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
+from gateway.model.plugins import PluginName
+
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 
@@ -46,5 +48,7 @@ class KeySettings(BaseModel):
     previous_passphrase: SecretStr | None = Field(None, min_length=1)
     """Opens keys made before the passphrase was changed or dropped."""
     vault: VaultSettings | None = None
+    wrapper: PluginName | None = None
+    """Called with no arguments, it returns a `KeyWrapper` for a cloud KMS or an HSM."""
     migrating: bool = False
     """Accept a keyring that is protected otherwise than these settings say, until the next rotation moves it."""

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from gateway.model.encoding import b64, b64url, from_b64, timestamp
 from gateway.model.errors import ConfigurationError, IntegrityError
 from gateway.model.keys import PURPOSES, PublicKeys, Purpose, SigningKey
+from gateway.model.plugins import load_plugin
 from gateway.sealing.keyring_files import RESTORE, locked, read_key_file, write_file
 from gateway.sealing.keyring_format import FORMAT, Document, StoredKek, StoredSigningKey, Version
 from gateway.sealing.keyring_settings import KeySettings
@@ -35,6 +36,8 @@ class KeyStore:
             from gateway.sealing.wrappers_vault import VaultWrapper  # httpx is slow to import
 
             wrappers.append(VaultWrapper(settings.vault))
+        if wrapper is None and settings.wrapper is not None:
+            wrapper = load_plugin(settings.wrapper, "key wrapper")()
         if wrapper is not None:
             wrappers.append(wrapper)
         self._wrappers = {each.kind: each for each in wrappers}
@@ -46,7 +49,7 @@ class KeyStore:
 
     def wrapper(self, kek: StoredKek) -> KeyWrapper:
         if kek.kind not in self._wrappers:
-            remedy = _SETTING.get(kek.kind, "pass that kind of key wrapper")
+            remedy = _SETTING.get(kek.kind, "name that kind of key wrapper in keys.wrapper")
             raise ConfigurationError(f"the keys in {self.folder} are protected by {kek.kind!a}; {remedy}")
         return self._wrappers[kek.kind]
 

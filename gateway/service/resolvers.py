@@ -1,7 +1,6 @@
 """Finds resources' present versions through the resolvers that an operator has configured, and no other way."""
 
 import hashlib
-import importlib
 import logging
 import threading
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gateway.model.errors import ConfigurationError
+from gateway.model.plugins import load_plugin
 from gateway.settings import ResolverSettings
 
 log = logging.getLogger("gateway.resources")
@@ -88,13 +88,7 @@ def _function(settings: ResolverSettings) -> Resolve:
         if not settings.root.is_dir():
             raise ConfigurationError(f"the resolver's root {settings.root} is not a folder; create it, or correct it")
         return partial(_file_version, settings.prefix, settings.root)
-    module, _, name = str(settings.plugin).partition(":")
-    try:
-        function: Resolve = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise ConfigurationError(
-            f"cannot load the resolver {settings.plugin} ({error}); install it beside the gateway, or correct its name"
-        ) from None
+    function: Resolve = load_plugin(str(settings.plugin), "resolver")
     return function
 
 

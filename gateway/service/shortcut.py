@@ -37,9 +37,9 @@ class _RationedChunks(DatabaseChunks):
 
 
 def applies(context: Context, visit: Visit, size: int) -> bool:
-    call = visit.call
+    call, keys = visit.call, context.settings.keys
     # No lock is held while waiting for an outside store or a key service.
-    at_hand = context.storage.chunks.in_database and context.settings.keys.vault is None
+    at_hand = context.storage.chunks.in_database and keys.vault is None and keys.wrapper is None
     return at_hand and call.route in _ROUTES and size <= _LARGEST_CALL and call.fields.get("lease") is not None
 
 

@@ -239,7 +239,8 @@ def test_a_task_and_a_checkpoint_are_exported_beside_the_keys_and_as_csv(story, 
     assert [row["actor_subject"] for row in verified if row["type"] == "approval"] == ["approver"]
 
 
-def test_the_scrub_command_exits_1_on_damage(gateway):
+def test_the_scrub_command_exits_1_on_damage(own_gateway):
+    gateway = own_gateway
     gateway.client().start("claim", {})
     scrub = ("scrub", "--config", gateway.folder, "--tenant")
     code, output = run(*scrub, gateway.tenant)

@@ -296,3 +296,18 @@ def test_another_key_service_can_hold_the_key_encryption_keys(folder, tmp_path):
     assert not list(folder.glob("kek-*"))
     with pytest.raises(ConfigurationError, match="appliance"):
         Keyring.open(settings)
+
+
+def test_a_key_wrapper_is_loaded_by_its_name_in_the_settings(folder, tmp_path, monkeypatch):
+    (tmp_path / "acme_kms.py").write_text(
+        "from pathlib import Path\nfrom gateway.sealing.wrappers import FileWrapper\n"
+        "class Kms(FileWrapper):\n    kind = 'kms'\n"
+        "    def __init__(self): super().__init__(Path(__file__).parent)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = KeySettings(folder=folder, wrapper="acme_kms:Kms")
+    wrapped = Keyring.create(settings).wrap(KEY, CONTEXT)
+    assert Keyring.open(settings).unwrap(wrapped, CONTEXT) == KEY
+    assert not list(folder.glob("kek-*"))
+    with pytest.raises(ConfigurationError, match="cannot load the key wrapper"):
+        Keyring.open(KeySettings(folder=folder, wrapper="acme_kms:Misspelt"))
