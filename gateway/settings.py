@@ -1,6 +1,5 @@
 """gateway.toml, with `GATEWAY_*` variables laid over it. docs/settings.md describes each setting."""
 
-import codecs
 import difflib
 import os
 import re
@@ -23,12 +22,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from gateway.identity.settings import IdentitySettings, secure_url
-from gateway.model.encoding import visible
+from gateway.identity.settings import IdentitySettings
+from gateway.model.encoding import decoded_text, visible
 from gateway.model.errors import ConfigurationError
 from gateway.model.identity import TENANT_PATTERN
 from gateway.model.limits import Limits
 from gateway.model.plugins import PluginName
+from gateway.model.urls import secure_url
 from gateway.policy.settings import PolicySettings
 from gateway.redaction.settings import RedactionSettings
 from gateway.sealing.keyring_settings import KeySettings
@@ -254,7 +254,7 @@ def load_settings(config: Path | None = None, overrides: dict[str, Any] | None =
 def _read(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decoded_text(data)
         tables = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except FileNotFoundError:
         raise ConfigurationError(f"there is no {path}; run `gateway init`, or name the file with --config") from None

@@ -3,7 +3,6 @@
 A command raises `GatewayError` or `OSError`, and the root command reports it. It imports heavy modules in its body.
 """
 
-import codecs
 import functools
 import inspect
 import json
@@ -19,7 +18,7 @@ import typer
 from pydantic import BaseModel
 
 from gateway import Client
-from gateway.model.encoding import visible
+from gateway.model.encoding import decoded_text, visible
 from gateway.model.errors import ConfigurationError, Denied, GatewayError, InvalidValue, TooLarge
 from gateway.model.limits import MIB
 
@@ -208,8 +207,7 @@ def read_bytes(file: Path, limit: int) -> bytes:
 def read_text(file: Path) -> str:
     """A short text such as a token, without its byte order mark and the space around it."""
     data = read_bytes(file, MIB)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
+    return decoded_text(data, "replace").strip()
 
 
 # Output. Every text passes through `visible` and is never read as Rich markup, so one call prints one line.

@@ -1,6 +1,5 @@
 """`gateway redact`."""
 
-import codecs
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gateway.cli import common, files
-from gateway.model.encoding import visible
+from gateway.model.encoding import decoded_text, visible
 from gateway.model.errors import InvalidValue
 
 
@@ -63,7 +62,7 @@ def _read(file: Path, as_text: bool) -> tuple[Any, bool]:
 
 def _decoded(data: bytes, source: str) -> str:
     try:
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return decoded_text(data)
     except UnicodeDecodeError as error:
         raise InvalidValue(f"{source} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
 

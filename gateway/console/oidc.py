@@ -9,10 +9,10 @@ from gateway.console.visitor import derived, same
 from gateway.identity import jws
 from gateway.identity.oidc import OidcIssuer
 from gateway.identity.remote import JsonClient, KeyCache
-from gateway.identity.settings import is_loopback, secure_url
 from gateway.model.encoding import b64url
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.identity import Caller
+from gateway.model.urls import is_loopback, secure_url
 from gateway.service.secret_files import read_secret
 from gateway.service.service import Service
 from gateway.settings import SignInSettings

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gateway.identity.remote import JsonClient, KeyCache
-from gateway.identity.settings import secure_url
 from gateway.model import jsonvalue
 from gateway.model.encoding import Clock
 from gateway.model.errors import ConfigurationError, InvalidValue, Unavailable
 from gateway.model.keys import PublicKeys
+from gateway.model.urls import secure_url
 
 KeySource = Mapping[str, Any] | str | os.PathLike[str]
 """A JWK Set, the path of one, or the gateway's URL."""

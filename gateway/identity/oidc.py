@@ -10,9 +10,10 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from gateway.identity import jws
 from gateway.identity.claims import ClaimRules
 from gateway.identity.remote import JsonClient, KeyCache
-from gateway.identity.settings import IssuerSettings, is_loopback, secure_url
+from gateway.identity.settings import IssuerSettings
 from gateway.model.encoding import Clock
 from gateway.model.errors import Unauthenticated, Unavailable
+from gateway.model.urls import is_loopback, secure_url
 
 _REFETCH_COOLDOWN = 10.0
 _ACCESS_TOKEN_TYPES = ("jwt", "at+jwt", "jose")

@@ -12,9 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
-from gateway.identity.settings import is_loopback
 from gateway.model.encoding import Clock, visible
 from gateway.model.errors import ConfigurationError, Unavailable
+from gateway.model.urls import is_loopback
 
 _MAX_ANSWER_BYTES = 2**20
 _log = logging.getLogger("gateway.identity")

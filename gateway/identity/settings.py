@@ -2,28 +2,13 @@
 
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from gateway.model.identity import ROLES, TENANT_PATTERN
+from gateway.model.urls import secure_url
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-
-
-def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-
-
-def secure_url(url: str) -> str:
-    """Raises ValueError for a URL whose answers someone on the network could forge."""
-    parts = urlsplit(url)
-    schemes = ("http", "https") if is_loopback(url) else ("https",)
-    if parts.scheme not in schemes or not parts.hostname or parts.port == 0 or "@" in parts.netloc:
-        raise ValueError("use an https:// URL with no user name (http:// on loopback)")
-    if not url.isprintable() or " " in url:
-        raise ValueError("remove the spaces and control characters from the URL")
-    return url
 
 
 _Url = Annotated[str, AfterValidator(secure_url)]

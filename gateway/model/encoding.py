@@ -1,6 +1,7 @@
-"""Ids, times and base64, spelt one way everywhere."""
+"""Ids, times, base64 and text, spelt one way everywhere."""
 
 import base64
+import codecs
 import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -44,6 +45,11 @@ def timestamp(seconds: float) -> str:
 
 def from_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def decoded_text(data: bytes | bytearray, errors: str = "strict") -> str:
+    """A file as editors save it: UTF-8, or UTF-16 if its byte order mark says so. The mark is dropped."""
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", errors)
 
 
 def visible(text: str) -> str:

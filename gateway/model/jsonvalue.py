@@ -1,6 +1,5 @@
 """JSON that never changes silently: a value is kept exactly, or refused with its path."""
 
-import codecs
 import json
 import math
 import re
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from gateway.model.encoding import decoded_text
 from gateway.model.errors import InvalidValue
 
 MAX_DEPTH = 300
@@ -55,7 +55,7 @@ def parse(data: bytes | bytearray, what: str = "the body") -> Any:
     if (value := _canonical(data)) is not _NOT_CANONICAL:
         return value
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decoded_text(data)
         return json.loads(text, object_pairs_hook=_object, parse_float=_float)
     except UnicodeDecodeError as error:
         raise InvalidValue(f"{what} is not UTF-8 at byte {error.start}; save it as UTF-8") from None

@@ -1,6 +1,5 @@
 """A policy as a value: its files, the digest that names them, and their archive. No disk, no OPA."""
 
-import codecs
 import gzip
 import hashlib
 import io
@@ -13,6 +12,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, NoReturn
 
+from gateway.model.encoding import decoded_text
 from gateway.model.errors import ConfigurationError
 
 DATA = "data.json"
@@ -75,9 +75,8 @@ def is_served(name: str) -> bool:
 
 def clean(name: str, content: bytes) -> bytes:
     """The file as UTF-8 with LF line ends and no BOM. JSON is also checked."""
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        text = decoded_text(content).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BrokenPolicy(Problem("encoding", "this is not UTF-8; save the file as UTF-8", name, line)) from None

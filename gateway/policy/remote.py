@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from gateway.model.decision import Decision
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
+from gateway.model.urls import is_loopback
 from gateway.policy.answer import decision_in, policy_named_in
 from gateway.policy.client import DecisionClient
 from gateway.policy.compiler import ENTRY_POINT
@@ -25,7 +26,7 @@ class RemoteOpa:
 
     def __init__(self, url: str, settings: PolicySettings, history: History) -> None:
         address = urlsplit(url)
-        if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+        if address.scheme == "http" and not is_loopback(url):
             log.warning("opa_url is plain HTTP, so anyone on the way to %s can forge an allow; use https", url)
         token = settings.opa_token.get_secret_value() if settings.opa_token else None
         session = over_tcp(url, token, settings.opa_ca_file)

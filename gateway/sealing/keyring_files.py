@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gateway.files import lock_exclusively, sync_folder
 from gateway.model.errors import ConfigurationError
 
 RESTORE = "restore the keys folder from its backup (new keys could not read existing data)"
@@ -48,7 +49,7 @@ def write_file(path: Path, data: bytes, *, replace: bool, mode: int = 0o600) -> 
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
 
 @contextmanager
@@ -61,14 +62,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         with _writing(path):
             _adopt_folder_owner(path)
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            lock_exclusively(descriptor)
         yield
     finally:
         os.close(descriptor)
@@ -90,12 +84,3 @@ def _adopt_folder_owner(path: Path) -> None:
         folder = path.parent.stat()
         with suppress(OSError):  # some mounts have no owners
             os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from gateway.model.plugins import PluginName
+from gateway.model.urls import is_loopback
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
@@ -28,7 +29,7 @@ class VaultSettings(BaseModel):
     @classmethod
     def _private_channel(cls, url: str) -> str:
         parts = urlsplit(url)
-        schemes = ("http", "https") if parts.hostname in ("localhost", "127.0.0.1", "::1") else ("https",)
+        schemes = ("http", "https") if is_loopback(url) else ("https",)
         if parts.scheme not in schemes or not parts.hostname or parts.port == 0 or "@" in parts.netloc:
             raise ValueError("keys travel to Vault, so use an https:// URL with no user name (http:// on loopback)")
         return url.rstrip("/")

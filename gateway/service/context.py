@@ -32,6 +32,10 @@ class Context:
     unsequenced: set[str] = field(default_factory=set)
     """Tenants for which this process has committed events that are not in the tree yet."""
 
+    def now(self) -> float:
+        """To the millisecond, as events record it."""
+        return round(self.clock(), 3)
+
 
 @dataclass(frozen=True)
 class Visit:

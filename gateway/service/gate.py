@@ -57,7 +57,7 @@ def require_no_rollback(context: Context, name: str) -> None:
 
 
 def _run(context: Context, visit: Visit, use_case: Callable[[Scene], _T], locked: bool) -> _T:
-    database, memory = context.storage.database, Memory(_now(context))
+    database, memory = context.storage.database, Memory(context.now())
     attempt = None
     if not locked:
         # A chunk that a sweep took from under the snapshot looks like damage. Real damage shows again below.
@@ -72,7 +72,7 @@ def _run(context: Context, visit: Visit, use_case: Callable[[Scene], _T], locked
         # In a new transaction: asking for the tenant's lock while holding a family's would deadlock with a decision.
         with database.write() as tx:
             if attempt is None or context.clock() >= min(attempt.scene.deadline, memory.now + 1):
-                memory.now = _now(context)
+                memory.now = context.now()
             attempt = _attempt(Scene(context, visit, memory, tx, locked=True), use_case)  # 3
             _commit(attempt.scene, tx)
     _finish(attempt.scene)
@@ -122,7 +122,7 @@ def _finish(scene: Scene) -> None:
 def _log_refusal(context: Context, visit: Visit, error: GatewayError) -> None:
     """It is no part of the task's count of events, since the task's record may be the very thing that is broken."""
     with context.storage.database.write() as tx:
-        scene = Scene(context, visit, Memory(_now(context)), tx, locked=False)
+        scene = Scene(context, visit, Memory(context.now()), tx, locked=False)
         name = visit.call.path.get("task")
         row = tasks.find(tx, scene.tenant.name, name) if name else None
         reasons = sorted(error.codes) if isinstance(error, Denied) else [error.code]
@@ -130,7 +130,3 @@ def _log_refusal(context: Context, visit: Visit, error: GatewayError) -> None:
         scene.record("refusal", None, outcome="refused", operation=visit.call.route, reasons=reasons, **about)
         events.insert(tx, [scene.events[0] | {"task_uid": row.uid if row else None}])
     context.unsequenced.add(scene.tenant.name)
-
-
-def _now(context: Context) -> float:
-    return round(context.clock(), 3)

@@ -76,7 +76,7 @@ def inputs_for(
     rehearsing = replace(context, policy=cast(PolicyEngine, listener))
     try:
         with context.storage.database.read() as tx:
-            memory = Memory(round(context.clock(), 3))
+            memory = Memory(context.now())
             scene = Scene(rehearsing, Visit(caller, source, call), memory, tx, locked=False)
             if request is not None and operation in _NEED_THE_LEASE:
                 request = request.model_copy(update={"lease": scene.task().lease})

@@ -1,8 +1,8 @@
 """Secrets that an operator keeps in files. They are read at each use, so replacing one needs no restart."""
 
-import codecs
 from pathlib import Path
 
+from gateway.model.encoding import decoded_text
 from gateway.model.errors import ConfigurationError
 
 _MOST_BYTES = 8192
@@ -14,8 +14,7 @@ def read_secret(file: Path, setting: str) -> str:
             data = stream.read(_MOST_BYTES + 1)
     except OSError as error:
         raise ConfigurationError(f"cannot read {file}: {error.strerror}; check {setting}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
+    text = decoded_text(data, "replace").strip()
     if not text or len(data) > _MOST_BYTES or not "".join(text.split()).isascii():
         raise ConfigurationError(f"{file} does not hold a short secret in ASCII; check {setting}")
     return text

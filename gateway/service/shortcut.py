@@ -50,7 +50,7 @@ def run(context: Context, visit: Visit, use_case: Callable[[Scene], _T]) -> _T |
     def write(tx: Transaction) -> bool:
         nonlocal answer
         try:
-            scene = Scene(context, visit, Memory(round(context.clock(), 3)), tx, locked=False)
+            scene = Scene(context, visit, Memory(context.now()), tx, locked=False)
             scene.locks_families, scene.chunk_store = True, _RationedChunks()
             answer = use_case(scene)
             scene.seal_chunks()

@@ -8,9 +8,9 @@ from email.utils import parsedate_to_datetime
 
 import httpx
 
-from gateway.identity.settings import is_loopback
 from gateway.model.encoding import b64
 from gateway.model.errors import ConfigurationError
+from gateway.model.urls import is_loopback
 from gateway.service.secret_files import read_secret
 from gateway.settings import WebhookSettings
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gateway.files import make_folder, replace_file, sync_folder
 from gateway.model.errors import ConfigurationError
 from gateway.storage.database import unavailable
-from gateway.storage.files import make_folder, replace_file, sync_folder
 from gateway.storage.outside import SAFE_NAME, OutsideChunks, Workers, safe
 
 _ABANDONED_SECONDS = 3600

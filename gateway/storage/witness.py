@@ -1,13 +1,12 @@
 """Small documents kept outside the database, so that they do not go back in time with it."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from gateway.files import lock_exclusively, make_folder, replace_file, sync_folder
 from gateway.model.errors import Unavailable
-from gateway.storage.files import make_folder, replace_file, sync_folder
 
 
 class Witness(Protocol):
@@ -65,16 +64,8 @@ class FolderWitness:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Excludes other threads and processes. The system lets go if the holder dies."""
     with path.open("ab") as file:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
+        lock_exclusively(file.fileno())
         yield
 
 

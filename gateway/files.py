@@ -1,4 +1,4 @@
-"""Writing files so that they outlive a power cut."""
+"""Writing files so that they outlive a power cut, one process at a time."""
 
 import os
 import sys
@@ -32,6 +32,18 @@ def sync_folder(folder: Path) -> None:
             _sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def lock_exclusively(descriptor: int) -> None:
+    """Excludes other threads and processes until the file is closed. The system lets go if the holder dies."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def _sync(descriptor: int) -> None:
