@@ -31,7 +31,7 @@ from gateway.model.plugins import PluginName
 from gateway.model.urls import secure_url
 from gateway.policy.settings import PolicySettings
 from gateway.redaction.settings import RedactionSettings
-from gateway.sealing.keyring_settings import KeySettings
+from gateway.sealing.keyring.settings import KeySettings
 from gateway.storage.settings import StorageSettings
 
 FILE_NAME = "gateway.toml"

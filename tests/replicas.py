@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
-from gateway.service.initialise import initialise
+from gateway.service.admin.initialise import initialise
 from tests.programs import program
 
 GATEWAY = [sys.executable, "-c", "from gateway.cli import main; main()"]

@@ -84,7 +84,7 @@ def test_wheel_ships_the_whole_package_with_its_types_and_migrations(installed):
 
 
 def test_wheel_finds_its_own_copy_of_the_default_policies(installed):
-    ask = "from gateway.policy.tools import default_policy_folder; print(default_policy_folder())"
+    ask = "from gateway.policy.tooling.tools import default_policy_folder; print(default_policy_folder())"
     folder = Path(python("-c", ask, cwd=installed.parent, env=os.environ | {"PYTHONPATH": str(installed)}).strip())
     assert folder.is_relative_to(installed.resolve())
     assert files_in(folder) == files_in(ROOT / "policies")

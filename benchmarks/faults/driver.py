@@ -20,7 +20,9 @@ from gateway.audit.verifier import verify
 from gateway.model.errors import Unavailable
 from gateway.model.keys import PublicKeys
 from gateway.model.transport import Call
-from gateway.service import key_lifecycle, retention, scrub
+from gateway.service.admin import key_lifecycle
+from gateway.service.retention import applying as retention
+from gateway.service.scrub import scrubbing
 from gateway.service.service import Service
 from gateway.settings import load_settings
 from tests.replicas import Replica, deploy, eventually
@@ -100,7 +102,7 @@ def fault_run(operations, faults, chunks="redis", seed=1):
         stored = _read_back(urls[0], identity, histories)
         violations += [f"a replica ended with status {status}" for each in replicas if (status := each.stop())]
         violations += [line["message"] for each in replicas for line in each.lines() if "unexpected" in line["message"]]
-        violations += [f"the scrub found {finding}" for finding in scrub.scrub(service.context, "default").findings]
+        violations += [f"the scrub found {finding}" for finding in scrubbing.scrub(service.context, "default").findings]
         lines = list(service.call_beside_keys(Call("export"), "default"))
         summary = verify(lines, PublicKeys.from_jwks(json.loads((folder / "keys" / "public.jwks.json").read_bytes())))
     events = [line["event"] for line in map(json.loads, lines) if "event" in line]

@@ -19,7 +19,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from gateway.service.initialise import initialise
+from gateway.service.admin.initialise import initialise
 from gateway.service.service import Service
 from gateway.settings import load_settings
 

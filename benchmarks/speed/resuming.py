@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from benchmarks.speed.chat import Chat
 from benchmarks.speed.kit import KB, MB, Result, deployment, interleaved, peer_put, sqlite_peer
 from gateway import Client
-from gateway.policy.engine import PolicyEngine
 from gateway.policy.programs import find_opa
+from gateway.policy.runtime.engine import PolicyEngine
 
 RECORD = {"objective": "Assess the claim", "next_actions": [{"name": "claims.assess", "arguments": {"claim": 4711}}]}
 

@@ -11,11 +11,11 @@ from gateway import Client
 from gateway.model.encoding import new_id, timestamp
 from gateway.model.identity import Identity
 from gateway.model.transport import Call
-from gateway.service import checkpoints, gate
-from gateway.service.context import Visit
-from gateway.service.scene import Scene
+from gateway.service.core import checkpoints, commit
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.context import Visit
+from gateway.service.core.work import Scene
 from gateway.service.service import Service
-from gateway.service.task import OpenTask
 from gateway.settings import load_settings
 
 TASKS, CHECKPOINTS, REVOCATIONS, EVENTS = 100_000, 10_000, 10_000, 1_000_000
@@ -66,7 +66,7 @@ def _fill(folder: Path, share: float) -> None:
                 step(scene, task)
 
         while count > 0:
-            gate.run(
+            commit.run(
                 service.context, Visit.by_gateway("default", Call("fill", {"task": "measured"})), batch, locked=True
             )
             count -= _BATCH

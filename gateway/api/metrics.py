@@ -11,8 +11,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from gateway.model.errors import GatewayError
-from gateway.service.context import Context
-from gateway.storage import events
+from gateway.service.core.context import Context
+from gateway.storage.tables import events
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

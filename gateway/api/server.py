@@ -15,7 +15,7 @@ from gateway.api.app import create_app
 from gateway.api.listening import BoundedHeaders, tls_context
 from gateway.api.metrics import Metrics
 from gateway.api.rate_limits import RateLimiter
-from gateway.service.jobs import JobRunner
+from gateway.service.background.jobs import JobRunner
 from gateway.service.service import Service
 from gateway.settings import ServerSettings, Settings
 

@@ -25,7 +25,7 @@ def link(
     config: common.Config = None,
 ) -> None:
     """Print a link that signs someone in once, as an identity of the local issuer."""
-    from gateway.service import sessions
+    from gateway.service.admin import sessions
 
     with common.open_service(config) as service:
         settings, server = service.context.settings.console, service.context.settings.server

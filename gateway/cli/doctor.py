@@ -9,7 +9,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 def doctor(config: common.Config = None, as_json: common.Json = False) -> None:
     """Check the keys, OPA, the stores, the identity providers, TLS and the clock. Exits 1 if any check fails."""
-    from gateway.service.doctor import examine
+    from gateway.service.admin.doctor import examine
 
     findings = []
     for finding in examine(common.settings(config)):

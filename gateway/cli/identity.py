@@ -27,7 +27,7 @@ def issue(
 ) -> None:
     """Print an identity JWT, and nothing else. It lasts an hour unless you say otherwise."""
     from gateway.identity.local import issue_identity
-    from gateway.sealing.keyring import Keyring
+    from gateway.sealing.keyring.keyring import Keyring
 
     settings = common.settings(config)
     with closing(Keyring.open(settings.keys)) as keys:

@@ -24,7 +24,7 @@ def init(
     as_json: common.Json = False,
 ) -> None:
     """Set a gateway up in a folder: settings, keys, policies and a database. Nothing that exists is overwritten."""
-    from gateway.service.initialise import initialise
+    from gateway.service.admin.initialise import initialise
 
     folder = _chosen(folder, config)
     made = initialise(folder.absolute())

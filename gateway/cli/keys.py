@@ -14,7 +14,7 @@ from gateway.cli import common, options
 from gateway.model.errors import InvalidValue
 
 if TYPE_CHECKING:
-    from gateway.sealing.keyring import Keyring
+    from gateway.sealing.keyring.keyring import Keyring
 
 app = common.group("Rotate, rewrap, list and retire keys. All of these work while the gateway serves.")
 
@@ -52,7 +52,7 @@ def activate(config: common.Config = None, as_json: common.Json = False) -> None
 @app.command()
 def rewrap(config: common.Config = None, as_json: common.Json = False) -> None:
     """Move every data key to the active key-encryption key. If it is interrupted, run it again."""
-    from gateway.service import key_lifecycle
+    from gateway.service.admin import key_lifecycle
 
     with common.open_service(config) as service, common.progress("Rewrapping") as show:
         result = key_lifecycle.rewrap(service.context, _reporting(show))
@@ -70,7 +70,7 @@ def rewrap(config: common.Config = None, as_json: common.Json = False) -> None:
 @app.command("list")
 def list_keys(config: common.Config = None, as_json: common.Json = False) -> None:
     """Show each version, its signing keys, and how many data keys it wraps."""
-    from gateway.service import key_lifecycle
+    from gateway.service.admin import key_lifecycle
 
     with common.open_service(config) as service:
         keys, wraps = service.context.keys, key_lifecycle.usage(service.context)
@@ -116,7 +116,7 @@ def retire(
     as_json: common.Json = False,
 ) -> None:
     """Destroy earlier key-encryption keys, once they wrap nothing. Their public keys stay published."""
-    from gateway.service import key_lifecycle
+    from gateway.service.admin import key_lifecycle
 
     with common.open_service(config) as service:
         options.confirm("Database backups from before the rewrap will need a keys backup of their time. Retire?", yes)
@@ -147,7 +147,7 @@ def compromised(
 
     Its tokens stop working. Checkpoints that it sealed from there on are not released, and fail `gateway verify`.
     """
-    from gateway.service import key_lifecycle
+    from gateway.service.admin import key_lifecycle
 
     marks, moment = dict(map(_position, positions or ())), None if since is None else _moment(since)
     with common.open_service(config) as service:
@@ -166,7 +166,7 @@ def compromised(
 @contextmanager
 def _keyring(config: Path | None) -> Iterator["Keyring"]:
     """Without the stores, so that keys can be rotated while those are down."""
-    from gateway.sealing.keyring import Keyring
+    from gateway.sealing.keyring.keyring import Keyring
 
     with closing(Keyring.open(common.settings(config).keys)) as keys:
         yield keys

@@ -12,7 +12,7 @@ from gateway.cli.policy_common import counted, policy_settings, refusing_broken,
 from gateway.model.errors import InvalidValue
 
 if TYPE_CHECKING:
-    from gateway.policy.tools import BundleInfo, SuiteResult
+    from gateway.policy.tooling.tools import BundleInfo, SuiteResult
 
 app = common.group("Check, test, explain, replay and ship policies.")
 
@@ -25,7 +25,7 @@ Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `gat
 @app.command()
 def check(folder: Folder = None, config: Config = None, as_json: Json = False) -> None:
     """Compile strictly, typed against the input's schema, and check data.json."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     settings = policy_settings(config, required=folder is None)
     folder = folder or settings.folder
@@ -52,7 +52,7 @@ def run_tests(
     as_json: Json = False,
 ) -> None:
     """Run the Rego tests, and show the lines that none of them ran."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     settings = policy_settings(config, required=folder is None)
     folder = folder or settings.folder
@@ -87,7 +87,7 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Check a policy folder, and write it as a versioned bundle."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     settings = policy_settings(config, required=folder is None)
     folder, out = folder or settings.folder, out or Path(f"policy-{version}.tar.gz")
@@ -105,7 +105,7 @@ def sign(
     as_json: Json = False,
 ) -> None:
     """Sign a bundle in place. This needs no gateway.toml."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     with refusing_broken(as_json):
         _show_bundle("Signed", tools.sign(bundle, key, None, policy_settings(config, required=False)), as_json)
@@ -121,7 +121,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Make sure that a trusted key signed a bundle, and that it compiles."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     settings = policy_settings(config, required=False)
     if not (keys := keys or settings.bundle_keys):
@@ -133,7 +133,7 @@ def verify(
 @app.command()
 def activate(bundle: Bundle, config: Config = None, as_json: Json = False) -> None:
     """Serve a bundle from the next decision, with no restart. A broken, unsigned or older one is refused."""
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     with refusing_broken(as_json):
         _show_bundle("Activated", tools.activate(bundle, policy_settings(config, required=True)), as_json)

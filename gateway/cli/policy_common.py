@@ -16,9 +16,9 @@ from gateway.model.errors import InvalidValue, Reason
 
 if TYPE_CHECKING:
     from gateway.model.events import Event
-    from gateway.policy.files import Policy, Problem
-    from gateway.policy.offline import Result
+    from gateway.policy.runtime.files import Policy, Problem
     from gateway.policy.settings import PolicySettings
+    from gateway.policy.tooling.offline import Result
 
 Candidate = Annotated[
     Path | None, typer.Option("--policy", metavar="DIR", help="A policy folder or bundle. Default: the configured one.")
@@ -39,7 +39,7 @@ def policy_settings(config: Path | None, *, required: bool) -> "PolicySettings":
 
 
 def candidate(path: Path | None, settings: "PolicySettings") -> "Policy":
-    from gateway.policy import tools
+    from gateway.policy.tooling import tools
 
     return tools.served(settings) if path is None else tools.load(path)
 
@@ -67,7 +67,7 @@ def show_problems(problems: "list[Problem]", folder: Path | None = None) -> None
 @contextmanager
 def refusing_broken(as_json: bool, folder: Path | None = None) -> Iterator[None]:
     """A policy that is at fault is a failed check, not wrong usage."""
-    from gateway.policy.files import BrokenPolicy
+    from gateway.policy.runtime.files import BrokenPolicy
 
     try:
         yield
@@ -89,7 +89,7 @@ def who(event: "Event") -> str:
 
 
 def refusals(policy: "Policy", document: dict[str, Any], result: "Result", settings: "PolicySettings") -> list[Any]:
-    from gateway.policy.explain import explain
+    from gateway.policy.tooling.explain import explain
 
     reasons = [Reason(**reason) for reason in result["reasons"]]
     return [*map(asdict, explain(policy, document, reasons, settings))]

@@ -13,10 +13,10 @@ from gateway.cli.policy_common import AnyTenant, OfTask, candidate, counted, des
 from gateway.model.errors import ConfigurationError, Gone, IntegrityError, InvalidValue, NotFound
 
 if TYPE_CHECKING:
-    from gateway.policy.files import Policy
+    from gateway.policy.runtime.files import Policy
     from gateway.policy.settings import PolicySettings
-    from gateway.service.context import Context
-    from gateway.service.recorded import DecisionLog, Recorded
+    from gateway.service.core.context import Context
+    from gateway.service.evidence.decision_log import DecisionLog, Recorded
 
 _EVENT_ID = re.compile(r"ev_[0-9a-f]{24}")
 
@@ -30,7 +30,7 @@ def decisions(
     as_json: Json = False,
 ) -> None:
     """List the latest decisions, with the ids that `explain` takes."""
-    from gateway.service.recorded import DecisionLog, tenant_names
+    from gateway.service.evidence.decision_log import DecisionLog, tenant_names
 
     with common.open_service(config) as service:
         logs = [DecisionLog(service.context, name) for name in tenant_names(service.context, tenant)]
@@ -86,7 +86,7 @@ def explain(
 
 def open_decision(context: "Context", decision: str, tenant: str | None) -> "tuple[DecisionLog, Recorded]":
     """Raises unless its input is there."""
-    from gateway.service.recorded import DecisionLog, tenant_names
+    from gateway.service.evidence.decision_log import DecisionLog, tenant_names
 
     if not _EVENT_ID.fullmatch(decision := decision.strip()):
         raise InvalidValue("a decision's id is ev_ and 24 hex digits; `gateway policy decisions` lists the latest")

@@ -93,7 +93,7 @@ def _rehearse(
     fields: dict[str, Any],
     now: float | None,
 ) -> list[dict[str, Any]]:
-    from gateway.service.rehearsal import inputs_for
+    from gateway.service.evidence.dry_run import inputs_for
 
     with common.open_service(config) as service:
         context = service.context if now is None else replace(service.context, clock=lambda: now)
@@ -102,7 +102,7 @@ def _rehearse(
 
 
 def _ask(folder: Path | None, settings: "PolicySettings", documents: list[dict[str, Any]], as_json: bool) -> None:
-    from gateway.policy.offline import OfflinePolicy, result_of
+    from gateway.policy.tooling.offline import OfflinePolicy, result_of
 
     policy = candidate(folder, settings)
     with OfflinePolicy(policy, settings) as opa:

@@ -21,7 +21,7 @@ from gateway.cli.policy_common import (
 )
 
 if TYPE_CHECKING:
-    from gateway.service.replay import Replayed
+    from gateway.service.evidence.replay import Replayed
 
 _WORDS = {
     "now_denied": "would flip to deny",
@@ -46,14 +46,14 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run recorded decisions against a candidate policy, and list those that would change."""
-    from gateway.policy.offline import OfflinePolicy
-    from gateway.service import recorded
-    from gateway.service import replay as replaying
+    from gateway.policy.tooling.offline import OfflinePolicy
+    from gateway.service.evidence import decision_log
+    from gateway.service.evidence import replay as replaying
 
     earliest, counts = moment(since, "--since") if since else None, Counter(dict.fromkeys(_WORDS, 0))
     with common.open_service(config) as service, refusing_broken(as_json, folder):
         context, settings = service.context, service.context.settings.policy
-        logs = [recorded.DecisionLog(context, name) for name in recorded.tenant_names(context, tenant)]
+        logs = [decision_log.DecisionLog(context, name) for name in decision_log.tenant_names(context, tenant)]
         with OfflinePolicy(candidate(folder, settings), settings) as opa, common.progress("Replaying") as show:
             every = (one for log in logs for one in replaying.replay(log, opa, task=task, since=earliest))
             (_stream_json if as_json else _stream_text)(_noteworthy(every, counts, show))

@@ -70,14 +70,14 @@ def acknowledge(
 
 
 def _blocked(service: "Service") -> dict[str, str]:
-    from gateway.service import gate, witnessing
+    from gateway.service.core import commit, witness
 
     blocked, stored = {}, tenants.stored(service)
     for name in tenants.known(service):
         try:
             if name not in stored and (seen := service.context.witness.head(name)) and seen.frontier.size:
-                raise witnessing.behind()
-            gate.require_no_rollback(service.context, name)
+                raise witness.behind()
+            commit.require_no_rollback(service.context, name)
         except RollbackDetected as error:
             blocked[name] = str(error)
     return blocked

@@ -18,7 +18,7 @@ def run(
     as_json: common.Json = False,
 ) -> None:
     """Remove what no rule keeps, and finish any clean-up that was interrupted. It is safe while the gateway serves."""
-    from gateway.service.retention import Outcome, apply_rules
+    from gateway.service.retention.applying import Outcome, apply_rules
 
     listed: list[Outcome] = []
     actions: Counter[str] = Counter()

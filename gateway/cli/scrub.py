@@ -9,7 +9,7 @@ from gateway.cli import common
 from gateway.model.errors import InvalidValue
 
 if TYPE_CHECKING:
-    from gateway.service.scrub import Report
+    from gateway.service.scrub.scrubbing import Report
 
 
 def scrub(
@@ -21,7 +21,7 @@ def scrub(
 
     It runs beside the keys, is safe while the gateway serves, and exits 1 if anything is damaged.
     """
-    from gateway.service import scrub as scrubbing
+    from gateway.service.scrub import scrubbing
 
     with common.open_service(config) as service, common.progress("Scrubbing") as show:
         names = scrubbing.tenant_names(service.context)

@@ -20,7 +20,7 @@ def move(
 ) -> None:
     """Copy the configured SQLite database into PostgreSQL, and compare the copy. Stop the gateway first."""
     from gateway.model.errors import InvalidValue
-    from gateway.storage.move import move_database
+    from gateway.storage.database.move import move_database
     from gateway.storage.opening import open_database
     from gateway.storage.settings import without_secrets
 

@@ -11,7 +11,7 @@ _NAMES_SHOWN = 10
 
 
 def stored(service: "Service") -> set[str]:
-    from gateway.storage import tenants
+    from gateway.storage.tables import tenants
 
     with service.context.storage.database.read() as tx:
         return set(tenants.names(tx))
@@ -19,7 +19,7 @@ def stored(service: "Service") -> set[str]:
 
 def known(service: "Service") -> list[str]:
     """The witness also remembers those that began after the backup that was restored."""
-    from gateway.service.scrub import tenant_names
+    from gateway.service.scrub.scrubbing import tenant_names
 
     return tenant_names(service.context)
 

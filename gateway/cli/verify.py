@@ -19,7 +19,7 @@ from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
 
 if TYPE_CHECKING:
-    from gateway.service.rerun import Outcome, Rerun
+    from gateway.service.evidence.rerun import Outcome, Rerun
 
 
 def verify(
@@ -148,7 +148,7 @@ def _read_head(file: Path) -> str:
 
 
 def _rerun(policies: Sequence[Path]) -> "Rerun":
-    from gateway.service.rerun import Rerun
+    from gateway.service.evidence.rerun import Rerun
 
     return Rerun(policies)
 

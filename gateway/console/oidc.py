@@ -13,7 +13,7 @@ from gateway.model.encoding import b64url
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.identity import Caller
 from gateway.model.urls import is_loopback, secure_url
-from gateway.service.secret_files import read_secret
+from gateway.service.admin.secret_files import read_secret
 from gateway.service.service import Service
 from gateway.settings import SignInSettings
 

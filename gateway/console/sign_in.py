@@ -9,7 +9,7 @@ from gateway.console.oidc import Provider
 from gateway.console.visitor import SESSION_COOKIE, Visitor, own_page
 from gateway.model.errors import ConfigurationError, NotFound
 from gateway.model.identity import Caller
-from gateway.service import sessions
+from gateway.service.admin import sessions
 from gateway.service.service import Service
 
 log = logging.getLogger("gateway.console")

@@ -17,7 +17,7 @@ from gateway.model.errors import GatewayError, Unauthenticated
 from gateway.model.identity import Caller
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
-from gateway.service import sessions
+from gateway.service.admin import sessions
 from gateway.service.service import Service
 
 HOME = "/console/"

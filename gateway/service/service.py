@@ -13,39 +13,24 @@ from gateway.model.encoding import Clock
 from gateway.model.errors import Conflict, Denied, Gone, NotFound, PolicyUnavailable
 from gateway.model.identity import Caller
 from gateway.model.transport import Call
-from gateway.policy.engine import PolicyEngine
+from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
-from gateway.sealing.keyring import Keyring
-from gateway.service import (
-    approvals,
-    effects,
-    export,
-    fork,
-    gate,
-    grants,
-    holds,
-    lifecycle,
-    reading,
-    removal,
-    resources,
-    restore,
-    resume,
-    revocations,
-    save,
-    shortcut,
-    timeline,
-    views,
-)
-from gateway.service.context import Context, Visit
-from gateway.service.data_keys import DataKeys
-from gateway.service.facts import INPUT_VERSION
-from gateway.service.resolvers import Resolvers
-from gateway.service.scene import Scene
-from gateway.service.sequencer import Sequencer
+from gateway.sealing.keyring.keyring import Keyring
+from gateway.service.background.sequencer import Sequencer
+from gateway.service.core import commit, effects, fast_save, grants, resources, resume
+from gateway.service.core.context import Context, Visit
+from gateway.service.core.data_keys import DataKeys
+from gateway.service.core.facts import INPUT_VERSION
+from gateway.service.core.witness import Witnessing
+from gateway.service.core.work import Scene
+from gateway.service.evidence import export
+from gateway.service.recovery import restore
+from gateway.service.retention import legal_hold, removal
+from gateway.service.tasks import approvals, forks, reading, revocations, save, steering, timeline, views
+from gateway.service.tasks.resolvers import Resolvers
 from gateway.service.validation import validated
-from gateway.service.witnessing import Witnessing
 from gateway.settings import Settings
-from gateway.storage import migrate
+from gateway.storage.database import migrate
 from gateway.storage.opening import open_storage
 
 USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
@@ -68,15 +53,15 @@ USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
     "start_effect": effects.start_effect,
     "settle_effect": effects.settle_effect,
     "list_effects": effects.list_effects,
-    "pause": lifecycle.pause,
-    "continue": lifecycle.continue_,
-    "terminate": lifecycle.terminate,
-    "complete": lifecycle.complete,
-    "rewind": lifecycle.rewind,
-    "handoff": lifecycle.handoff,
-    "set_scopes": lifecycle.set_scopes,
-    "fork": fork.fork,
-    "set_retention": holds.set_retention,
+    "pause": steering.pause,
+    "continue": steering.continue_,
+    "terminate": steering.terminate,
+    "complete": steering.complete,
+    "rewind": steering.rewind,
+    "handoff": steering.handoff,
+    "set_scopes": steering.set_scopes,
+    "fork": forks.fork,
+    "set_retention": legal_hold.set_retention,
     "prune": removal.prune,
     "delete": removal.delete,
     "erase": removal.erase,
@@ -167,14 +152,14 @@ class Service:
         def use_case(scene: Scene) -> Any:
             return USE_CASES[route](scene, request)
 
-        if shortcut.applies(self.context, visit, size) and (answer := shortcut.run(self.context, visit, use_case)):
+        if fast_save.applies(self.context, visit, size) and (answer := fast_save.run(self.context, visit, use_case)):
             return answer
         try:
-            answer = gate.run(self.context, visit, use_case, locked=route == "acknowledge_restore")
+            answer = commit.run(self.context, visit, use_case, locked=route == "acknowledge_restore")
         except (NotFound, Gone, Conflict, Denied):
             # A task that is missing or fenced only because of a restore must not look like an ordinary one.
             if route not in _GO_ON_AFTER_A_ROLLBACK:
-                gate.require_no_rollback(self.context, visit.caller.tenant)
+                commit.require_no_rollback(self.context, visit.caller.tenant)
             raise
         # An export that cannot be made fails here, before a shell has begun to send it.
         return chain([next(answer)], answer) if route == "export" else answer

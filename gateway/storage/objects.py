@@ -14,7 +14,7 @@ from obstore import exceptions
 from obstore.store import GCSStore, S3Store
 
 from gateway.model.errors import ConfigurationError, Unavailable
-from gateway.storage.outside import SAFE_NAME, OutsideChunks, Workers, safe
+from gateway.storage.chunks.outside import SAFE_NAME, OutsideChunks, Workers, safe
 from gateway.storage.settings import ObjectSettings
 
 _LOST_RACE = (exceptions.PreconditionError, exceptions.AlreadyExistsError)

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from gateway.model.errors import ConfigurationError
-from gateway.storage.chunk_store import ChunkStore, DatabaseChunks
-from gateway.storage.database import Database
-from gateway.storage.folder_chunks import FolderChunks
-from gateway.storage.group_commit import GroupCommit
+from gateway.storage.chunks.folder import FolderChunks
+from gateway.storage.chunks.store import ChunkStore, DatabaseChunks
+from gateway.storage.database.group_commit import GroupCommit
+from gateway.storage.database.sqlite import SqliteDatabase
+from gateway.storage.database.transactions import Database
 from gateway.storage.settings import StorageSettings
-from gateway.storage.sqlite import SqliteDatabase
-from gateway.storage.witness import FolderWitness, Witness
+from gateway.storage.witness.store import FolderWitness, Witness
 
 _POSTGRES = ("postgresql", "postgres", "postgresql+psycopg")
 _MISTYPED_URL = re.compile(r"(postgres(ql)?|rediss?|s3|gs|sqlite|file):|.*\b(password|dbname) *=|[^/:]{2,}:.*@", re.I)
@@ -44,7 +44,7 @@ def open_storage(settings: StorageSettings, folder: Path) -> Storage:
 def open_database(settings: StorageSettings, folder: Path) -> Database:
     if _scheme(settings.database) in _POSTGRES:
         with _extra("postgres"):
-            from gateway.storage.postgres import PostgresDatabase
+            from gateway.storage.database.postgres import PostgresDatabase
         return PostgresDatabase(
             settings.database,
             connections=settings.connections,
@@ -65,7 +65,7 @@ def _open_chunks(settings: StorageSettings, folder: Path) -> ChunkStore:
         return ObjectChunks(settings.chunks, settings.objects.under(folder), settings.timeout)
     if scheme in ("redis", "rediss"):
         with _extra("redis"):
-            from gateway.storage.redis_chunks import RedisChunks
+            from gateway.storage.chunks.redis import RedisChunks
         return RedisChunks(scheme + settings.chunks[len(scheme) :], settings.timeout)
     usage = "`chunks` under [storage] takes a folder, or an s3://, gs://, redis:// or rediss:// URL"
     return FolderChunks(_path(settings.chunks, folder, usage), settings.timeout)

@@ -17,7 +17,7 @@ from gateway.client._client import AsyncClient, Client
 from gateway.local import LocalGateway
 from gateway.model.responses import Approval
 from gateway.model.transport import Call
-from gateway.service.initialise import initialise
+from gateway.service.admin.initialise import initialise
 from gateway.service.service import Service
 from gateway.settings import FILE_NAME, load_settings
 from gateway.testing._server import BackgroundServer

@@ -14,7 +14,7 @@ from gateway import Denied
 from gateway.cli import app
 from gateway.model.errors import GatewayError
 from gateway.model.transport import Call
-from gateway.policy import tools
+from gateway.policy.tooling import tools
 from gateway.testing import TemporaryGateway
 from tests.audit.live import auditor, context_of, paid_claim, sql
 from tests.policy.kit import opa_server

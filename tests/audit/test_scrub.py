@@ -11,8 +11,9 @@ import pytest
 from gateway import Denied
 from gateway.audit.verifier import verify
 from gateway.model.errors import Fenced
-from gateway.service import jobs, tally
-from gateway.service.scrub import in_background, scrub, tenant_names
+from gateway.service.background import jobs
+from gateway.service.core import event_counts
+from gateway.service.scrub.scrubbing import in_background, scrub, tenant_names
 from gateway.testing import TemporaryGateway
 from tests.audit.live import PAY, auditor, context_of, keys_of, paid_claim, sql
 from tests.programs import program
@@ -86,10 +87,12 @@ def approved(gateway):
 def bystander(gateway, monkeypatch):
     """One task in 32,768 shares all three of another's cells, so this one's uid is chosen to share none."""
     ((uid,),) = sql(gateway, f"SELECT {UID}")
-    taken = set(tally._cells(uid.encode()))
-    other = next(name for _ in range(99) if not taken & set(tally._cells((name := f"tk_{uuid.uuid4().hex}").encode())))
+    taken = set(event_counts._cells(uid.encode()))
+    other = next(
+        name for _ in range(99) if not taken & set(event_counts._cells((name := f"tk_{uuid.uuid4().hex}").encode()))
+    )
     with monkeypatch.context() as patch:
-        patch.setattr("gateway.service.scene.new_id", lambda kind: other if kind == "tk" else uuid.uuid4().hex)
+        patch.setattr("gateway.service.core.work.new_id", lambda kind: other if kind == "tk" else uuid.uuid4().hex)
         return gateway.client().start("bystander", {})
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from gateway import Client, Denied
 from gateway.local import LocalGateway
 from gateway.model.transport import Call
-from gateway.service.initialise import initialise
+from gateway.service.admin.initialise import initialise
 from gateway.service.service import Service
 from gateway.settings import load_settings
 from tests.compatibility.public_keys import write_keys

@@ -10,12 +10,12 @@ from gateway import EffectUnknown
 from gateway.audit.verifier import verify
 from gateway.model.keys import PublicKeys
 from gateway.model.transport import Call
-from gateway.policy.files import unpack
-from gateway.service.initialise import initialise
+from gateway.policy.runtime.files import unpack
+from gateway.service.admin.initialise import initialise
+from gateway.service.core.tenant import Tenant
 from gateway.service.service import Service
-from gateway.service.tenant import Tenant
 from gateway.settings import load_settings
-from gateway.storage import tenants
+from gateway.storage.tables import tenants
 from tests.compatibility import story
 from tests.compatibility.public_keys import write_keys
 from tests.programs import program

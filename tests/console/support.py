@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from gateway.service import sessions
+from gateway.service.admin import sessions
 
 PAYMENT = {"name": "payments.send", "arguments": {"amount": 100, "to": "account-1"}}
 LOOKUP = {"name": "claims.assess", "arguments": {}}

@@ -5,7 +5,7 @@ import pytest
 
 from gateway import Fenced
 from gateway.model.encoding import b64
-from gateway.service import announcing
+from gateway.service.background import announcing
 from gateway.testing import TemporaryGateway
 from tests.console.support import declare, link_code, service_of
 from tests.identity.helpers import Server

@@ -9,7 +9,7 @@ from gateway.api.app import create_app
 from gateway.cli import app
 from gateway.service.service import Service
 from gateway.settings import load_settings
-from gateway.storage.schema import sessions
+from gateway.storage.tables.schema import sessions
 from gateway.testing._server import BackgroundServer
 from tests.console.support import Plain, ledger, link_code, reconfigure
 

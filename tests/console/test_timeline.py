@@ -1,8 +1,8 @@
 import pytest
 
 from gateway import Denied, Fenced
-from gateway.service import timeline
-from gateway.storage.schema import events
+from gateway.service.tasks import timeline
+from gateway.storage.tables.schema import events
 from tests.console.support import LOOKUP, PAYMENT, declare, ledger
 
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from gateway import ConfigurationError, Denied
 from gateway.cli import app
 from gateway.model.encoding import b64
-from gateway.service import announcing
-from gateway.service.jobs import JOBS, JobRunner
+from gateway.service.background import announcing
+from gateway.service.background.jobs import JOBS, JobRunner
 from gateway.settings import load_settings
-from gateway.storage.schema import announcements
+from gateway.storage.tables.schema import announcements
 from gateway.testing import TemporaryGateway
 from tests.console.support import LOOKUP, PAYMENT, declare, ledger, payment, service_of
 from tests.identity.helpers import Server

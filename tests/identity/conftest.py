@@ -4,7 +4,7 @@ import pytest
 
 from gateway.identity.callers import Authenticator
 from gateway.identity.settings import IdentitySettings
-from gateway.sealing.keyring import Keyring, KeySettings
+from gateway.sealing.keyring.keyring import Keyring, KeySettings
 from tests.identity.helpers import Clock, Provider
 
 

@@ -3,7 +3,7 @@ import json
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from gateway.service.retention import apply_rules
+from gateway.service.retention.applying import apply_rules
 from gateway.settings import RetentionRule
 from tests.promises.kit import context
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gateway.service.doctor import examine
+from gateway.service.admin.doctor import examine
 from gateway.settings import load_settings
 from tests.operations.kit import cli, cli_json
 from tests.replicas import deploy

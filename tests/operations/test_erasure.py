@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from gateway.model.errors import Unavailable
-from gateway.storage import families, migrate, tasks
-from gateway.storage.sqlite import SqliteDatabase
+from gateway.storage.database import migrate
+from gateway.storage.database.sqlite import SqliteDatabase
+from gateway.storage.tables import families, tasks
 from gateway.testing import TemporaryGateway
 from tests.operations.kit import cli, retain, saved, states
 from tests.programs import program

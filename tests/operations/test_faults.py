@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.faults import checks
 from benchmarks.faults.driver import fault_run
-from gateway.service import scrub
+from gateway.service.scrub import scrubbing
 from tests.promises.kit import context, database
 
 
@@ -25,7 +25,7 @@ def test_eight_processes_and_a_failing_disk_give_successes_or_503s_and_lose_noth
     with database(own_gateway) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     own_gateway.verify()
-    assert scrub.scrub(context(own_gateway), "default").findings == []
+    assert scrubbing.scrub(context(own_gateway), "default").findings == []
 
 
 def test_the_short_fault_run_breaks_no_promise_and_its_checks_can_fail():

@@ -1,6 +1,6 @@
 import threading
 
-from gateway.service.jobs import Job, JobRunner
+from gateway.service.background.jobs import Job, JobRunner
 from tests.promises.kit import context
 from tests.replicas import eventually
 

@@ -12,7 +12,7 @@ from gateway.audit.verifier import VerificationFailed, verify
 from gateway.model.encoding import timestamp
 from gateway.model.keys import PublicKeys
 from gateway.model.seal import Manifest, Seal
-from gateway.service import key_lifecycle
+from gateway.service.admin import key_lifecycle
 from tests.operations.kit import cli, cli_json, saved
 from tests.promises.kit import context, database, denied, refused
 

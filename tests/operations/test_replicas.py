@@ -11,7 +11,8 @@ import pytest
 
 from gateway import Client
 from gateway.api.app import create_app
-from gateway.service import gate, scrub
+from gateway.service.core import commit
+from gateway.service.scrub import scrubbing
 from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.testing import TemporaryGateway
@@ -57,7 +58,7 @@ def pair(replicas):
     with replicas.gateway.in_tenant(uuid.uuid4().hex) as tenant, ExitStack() as closing:
         yield Pair(tenant, replicas.other_url, replicas.direct, closing)
         tenant.verify()
-        assert scrub.scrub(context(tenant), tenant.tenant).findings == []
+        assert scrubbing.scrub(context(tenant), tenant.tenant).findings == []
 
 
 def codes(results):
@@ -111,8 +112,8 @@ def test_saves_do_not_wait_for_the_tenants_row_and_join_the_log_afterwards(pair)
 
 
 def test_a_save_that_must_run_again_does_not_deadlock_with_a_decision(pair, monkeypatch):
-    task, still_holds = saved(pair.clients()[0], "t", 1), gate.Scene.still_holds
-    monkeypatch.setattr(gate.Scene, "still_holds", lambda scene, tx: still_holds(scene, tx) and False)
+    task, still_holds = saved(pair.clients()[0], "t", 1), commit.Scene.still_holds
+    monkeypatch.setattr(commit.Scene, "still_holds", lambda scene, tx: still_holds(scene, tx) and False)
     tenant = [pair.gateway.tenant]
     with ThreadPoolExecutor(1) as pool, pair.administrator() as decision:
         eventually(lambda: not decision.execute("SELECT 1 FROM events WHERE position IS NULL").fetchall())

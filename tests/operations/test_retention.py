@@ -2,7 +2,7 @@ import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from gateway.service import retention
+from gateway.service.retention import applying as retention
 from tests.operations.kit import cli, cli_json, retain, saved, states
 from tests.promises.kit import ASSESS, context, database, declaring, denied, payment, refused
 

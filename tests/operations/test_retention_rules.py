@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.service.retention_rules import Saved, has_expired, kept
+from gateway.service.retention.rules import Saved, has_expired, kept
 from gateway.settings import RetentionRule
 
 HOUR, DAY = 3600, 86_400

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from gateway import Denied
 from gateway.cli import app
-from gateway.policy.tools import default_policy_folder
+from gateway.policy.tooling.tools import default_policy_folder
 
 COOKBOOK = Path(__file__).parents[2] / "examples" / "policies"
 PAYMENT = {"name": "payments.send", "arguments": {"amount": 500, "currency": "EUR"}}

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.policy.engine import PolicyEngine
+from gateway.policy.runtime.engine import PolicyEngine
 from gateway.policy.settings import PolicySettings
 from tests.policy.kit import write_policy
 from tests.programs import program

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.model.errors import PolicyUnavailable
-from gateway.policy.files import pack, unpack
+from gateway.policy.runtime.files import pack, unpack
 from gateway.testing import TemporaryGateway
 from tests.policy.commands import default_policy, deny_if, last_decision, refusal, run, run_json
 from tests.policy.kit import free_port, opa_server, write_keys

@@ -7,9 +7,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
-from gateway.policy import files, tools
-from gateway.policy.bundles import SIGNATURES
-from gateway.policy.files import MANIFEST, BrokenPolicy, Policy, pack, unpack
+from gateway.policy.runtime import files
+from gateway.policy.runtime.bundles import SIGNATURES
+from gateway.policy.runtime.files import MANIFEST, BrokenPolicy, Policy, pack, unpack
+from gateway.policy.tooling import tools
 from tests.policy.kit import LARGE, MAIN, add_rule, opa_server, write_keys
 
 

@@ -11,12 +11,12 @@ import httpx
 import pytest
 
 from gateway.model.errors import PolicyUnavailable
-from gateway.policy import child
+from gateway.policy.runtime import child
 from tests.policy.kit import SMALL, add_rule, eventually, is_running
 
 GATEWAY = """
 import os, sys, time
-from gateway.policy.engine import PolicyEngine, PolicySettings, PolicyUnavailable
+from gateway.policy.runtime.engine import PolicyEngine, PolicySettings, PolicyUnavailable
 engine = PolicyEngine(PolicySettings(folder=sys.argv[1]))
 engine.start()
 pid = engine.pid

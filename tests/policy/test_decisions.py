@@ -4,7 +4,7 @@ import pytest
 
 from gateway.model.decision import ActionNeeds
 from gateway.model.errors import PolicyUnavailable, Reason
-from gateway.policy.engine import PolicyEngine
+from gateway.policy.runtime.engine import PolicyEngine
 from gateway.policy.settings import PolicySettings
 from tests.policy.kit import ALLOW, ECHO, LARGE, SMALL, add_rule, write_policy
 from tests.programs import program

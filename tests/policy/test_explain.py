@@ -5,10 +5,10 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from gateway.policy import tools
-from gateway.service.log import catch_up
-from gateway.service.recorded import tenant_names
-from gateway.storage import schema
+from gateway.policy.tooling import tools
+from gateway.service.core.log import catch_up
+from gateway.service.evidence.decision_log import tenant_names
+from gateway.storage.tables import schema
 from tests.policy.commands import (
     PAYMENT,
     READING,

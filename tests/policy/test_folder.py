@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
-from gateway.policy import disk, files
+from gateway.policy.runtime import disk, files
 from tests.policy.kit import LARGE, MAIN, SMALL, add_rule, is_running, write_policy
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
-from gateway.policy import tools
+from gateway.policy.tooling import tools
 from tests.policy.kit import ALLOW, LARGE, SMALL, free_port, opa_server, web_server, write_keys, write_policy
 
 ALLOWING = json.dumps({"result": ALLOW, "provenance": {"bundles": {"b": {"revision": "1." + "a" * 64}}}}).encode()

@@ -3,11 +3,11 @@ import sqlalchemy as sa
 
 from gateway.model.errors import PolicyUnavailable
 from gateway.model.jsonvalue import encode
-from gateway.policy import tools
-from gateway.policy.offline import OfflinePolicy
 from gateway.policy.settings import PolicySettings
-from gateway.service import recorded
-from gateway.storage.schema import events, families
+from gateway.policy.tooling import tools
+from gateway.policy.tooling.offline import OfflinePolicy
+from gateway.service.evidence import decision_log
+from gateway.storage.tables.schema import events, families
 from tests.policy.commands import PAYMENT, READING, context_of, default_policy, deny_if, refusal, run, run_json
 from tests.policy.kit import SMALL, add_rule, web_server
 
@@ -28,7 +28,7 @@ def replay(gateway, *options, code=0):
 
 
 def test_the_same_policy_changes_nothing_across_pages(gateway, monkeypatch):
-    monkeypatch.setattr(recorded, "_PAGE", 2)
+    monkeypatch.setattr(decision_log, "_PAGE", 2)
     work(gateway)
     assert replay(gateway, "--fail-on-change") == ([], {"same": 6})
     assert replay(gateway, "--task", "pays") == ([], {"same": 2})
@@ -78,11 +78,11 @@ def test_erased_inputs_are_reported_as_such(gateway):
 def test_whatever_was_tampered_with_is_damaged_and_never_erased(own_gateway):
     work(own_gateway)
     context = context_of(own_gateway)
-    log = recorded.DecisionLog(context, "default")
+    log = decision_log.DecisionLog(context, "default")
     effect, resume, token, created, *_ = log.newest_first()
     with context.storage.database.write() as tx:
         rows = {row.id: row for row in tx.execute(sa.select(events))}
-        reads, pays = (recorded.tasks.find(tx, "default", name) for name in ("reads", "pays"))
+        reads, pays = (decision_log.tasks.find(tx, "default", name) for name in ("reads", "pays"))
         cipher = context.data_keys.cipher(reads.wrapped_key, "default", reads.family)
         resealed = cipher.seal("event detail", token.event.id, bytes(16) + encode({"input": {}, "result": {}}))
         for entry, change in [

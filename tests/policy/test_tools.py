@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gateway.model.errors import ConfigurationError
-from gateway.policy import tools
 from gateway.policy.settings import PolicySettings
+from gateway.policy.tooling import tools
 from tests.policy.kit import add_rule, web_server
 
 PERSON = {"type": "object", "properties": {"name": {"type": "string"}}}

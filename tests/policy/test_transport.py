@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gateway.policy import transport
+from gateway.policy.runtime import transport
 from tests.policy.kit import ALLOW, ECHO, write_policy
 
 

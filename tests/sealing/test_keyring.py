@@ -13,14 +13,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from gateway.model.encoding import b64, b64url, from_b64
 from gateway.model.errors import ConfigurationError, Conflict, IntegrityError, NotFound
 from gateway.model.keys import PURPOSES, PublicKeys, SigningKey
-from gateway.sealing.keyring import Keyring, KeySettings
-from gateway.sealing.wrappers import FileWrapper
+from gateway.sealing.keyring.keyring import Keyring, KeySettings
+from gateway.sealing.keyring.wrappers import FileWrapper
 
 KEY, CONTEXT = bytes(range(32)), b"acme/family-1"
 FILES = ["keyring.json", "kek-1-*.key", "kek-2-*.key"]
 ROTATE = """
 import os, sys
-from gateway.sealing.keyring import Keyring, KeySettings
+from gateway.sealing.keyring.keyring import Keyring, KeySettings
 keyring, syncs_left = Keyring.open(KeySettings(folder=sys.argv[1])), [int(sys.argv[2])]
 def die_in_turn(descriptor):
     syncs_left[0] -= 1
@@ -300,7 +300,7 @@ def test_another_key_service_can_hold_the_key_encryption_keys(folder, tmp_path):
 
 def test_a_key_wrapper_is_loaded_by_its_name_in_the_settings(folder, tmp_path, monkeypatch):
     (tmp_path / "acme_kms.py").write_text(
-        "from pathlib import Path\nfrom gateway.sealing.wrappers import FileWrapper\n"
+        "from pathlib import Path\nfrom gateway.sealing.keyring.wrappers import FileWrapper\n"
         "class Kms(FileWrapper):\n    kind = 'kms'\n"
         "    def __init__(self): super().__init__(Path(__file__).parent)\n"
     )

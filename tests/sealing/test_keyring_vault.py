@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from gateway.model.errors import ConfigurationError, IntegrityError, Unavailable
-from gateway.sealing.keyring import Keyring, KeySettings
+from gateway.sealing.keyring.keyring import Keyring, KeySettings
 from gateway.testing import TemporaryGateway
 from tests.operations.kit import cli_json
 from tests.programs import program

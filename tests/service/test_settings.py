@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from gateway import ConfigurationError
-from gateway.service.initialise import initialise
+from gateway.service.admin.initialise import initialise
 from gateway.service.service import Service
 from gateway.settings import load_settings
 

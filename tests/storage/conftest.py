@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gateway.storage import migrate
+from gateway.storage.database import migrate
 from gateway.storage.opening import open_storage
 from gateway.storage.settings import StorageSettings
 from tests.servers import PgBouncer, Postgres, Redis, SeaweedFS

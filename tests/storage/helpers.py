@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
-from gateway.storage.schema import tenants
+from gateway.storage.tables.schema import tenants
 
 
 def add_tenant(tx, name, record=b"0"):

@@ -14,10 +14,10 @@ from pathlib import Path
 import alembic.command  # noqa: F401 - loaded before the start, so that migrations do overlap
 
 from gateway.model.errors import Unavailable
-from gateway.storage import migrate
+from gateway.storage.database import migrate
+from gateway.storage.database.sqlite import SqliteDatabase
 from gateway.storage.opening import open_database
 from gateway.storage.settings import StorageSettings
-from gateway.storage.sqlite import SqliteDatabase
 from tests.storage.helpers import add_tenant
 
 

@@ -8,10 +8,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from gateway.model.errors import ConfigurationError, IntegrityError, Unavailable
-from gateway.storage import content, migrate, schema
-from gateway.storage.database import insert_if_absent, upsert
-from gateway.storage.schema import checkpoints, tenants
-from gateway.storage.statements import Prepared, one_of
+from gateway.storage.database import migrate
+from gateway.storage.database.statements import Prepared, one_of
+from gateway.storage.database.transactions import insert_if_absent, upsert
+from gateway.storage.tables import index_nodes, schema
+from gateway.storage.tables.schema import checkpoints, tenants
 from tests.storage.helpers import (
     add_tenant,
     lock_tenant,
@@ -127,14 +128,14 @@ def test_prepared_statements_answer_as_sqlalchemy_does(database):
 
 def test_nodes_are_kept_by_owner_and_prefix(database):
     with database.write() as tx:
-        content.put_nodes(tx, "a", {"": b"old", "1": b"one", "12": b"twelve"})
-        content.put_nodes(tx, "a", {"": b"root"})
-        content.put_nodes(tx, "b", {"": b"other"})
+        index_nodes.put_nodes(tx, "a", {"": b"old", "1": b"one", "12": b"twelve"})
+        index_nodes.put_nodes(tx, "a", {"": b"root"})
+        index_nodes.put_nodes(tx, "b", {"": b"other"})
         upsert(tx, schema.index_nodes, [])
-        assert content.fetch_nodes(tx, "a", ["", "12", "9"]) == {"": b"root", "12": b"twelve"}
-        assert content.fetch_nodes(tx, "a", None) == {"": b"root", "1": b"one", "12": b"twelve"}
-        content.delete_nodes(tx, "a")
-        assert [content.fetch_nodes(tx, owner, None) for owner in "ab"] == [{}, {"": b"other"}]
+        assert index_nodes.fetch_nodes(tx, "a", ["", "12", "9"]) == {"": b"root", "12": b"twelve"}
+        assert index_nodes.fetch_nodes(tx, "a", None) == {"": b"root", "1": b"one", "12": b"twelve"}
+        index_nodes.delete_nodes(tx, "a")
+        assert [index_nodes.fetch_nodes(tx, owner, None) for owner in "ab"] == [{}, {"": b"other"}]
 
 
 def test_migrations_make_the_tables_that_the_code_expects(database):

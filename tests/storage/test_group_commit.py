@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway import Unavailable
-from gateway.storage.group_commit import GroupCommit
-from gateway.storage.sqlite import SqliteDatabase
+from gateway.storage.database.group_commit import GroupCommit
+from gateway.storage.database.sqlite import SqliteDatabase
 
 
 class Counting(SqliteDatabase):

@@ -4,8 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 from gateway.model.errors import ConfigurationError, IntegrityError
-from gateway.storage import migrate, schema
-from gateway.storage.move import move_database
+from gateway.storage.database import migrate
+from gateway.storage.database.move import move_database
+from gateway.storage.tables import schema
 from tests.storage.helpers import made_up_row, stored_tenants, write_tenants
 
 

@@ -68,8 +68,8 @@ def test_a_location_can_be_shown_without_its_secrets(location, public):
 @pytest.mark.parametrize(
     ("settings", "driver", "module", "extra"),
     [
-        ({"database": "postgres://127.0.0.1/db"}, "psycopg", "postgres", "postgres"),
-        ({"chunks": "redis://127.0.0.1"}, "redis", "redis_chunks", "redis"),
+        ({"database": "postgres://127.0.0.1/db"}, "psycopg", "database.postgres", "postgres"),
+        ({"chunks": "redis://127.0.0.1"}, "redis", "chunks.redis", "redis"),
         ({"witness": "s3://bucket"}, "obstore", "objects", "objects"),
     ],
 )

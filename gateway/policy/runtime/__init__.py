@@ -1,0 +1,1 @@
+"""What decides: the OPA process, its client, and the policy that it serves."""

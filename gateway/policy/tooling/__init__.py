@@ -1,0 +1,1 @@
+"""What policy authors and auditors use: check, test, build, explain and re-run."""

@@ -1,0 +1,73 @@
+"""Ask a policy that is not being served, as often as needed: for replays, and for an auditor's re-run."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from gateway.model.decision import Decision
+from gateway.policy.programs import find_opa
+from gateway.policy.runtime.answer import decision_in, policy_named_in
+from gateway.policy.runtime.child import Child
+from gateway.policy.runtime.compiler import require_servable
+from gateway.policy.runtime.files import Policy
+from gateway.policy.settings import PolicySettings
+
+Result = Mapping[str, Any]
+"""A decision as it is recorded: `allow`, `reasons`, `scopes`, `approvals`, `operator_settles` and `needs`."""
+
+_NO_HOST = ["(none)"]  # the guard lets `http.send` compile, and no URL can have this host
+_PATIENCE_SECONDS = 60.0
+
+
+class OfflinePolicy:
+    """A private OPA on one policy, asked exactly as the gateway asks. Use it in `with`.
+
+    It raises `BrokenPolicy` if the policy does not compile. `settings` only says which OPA to run: a rule that calls
+    `http.send` fails its decision, whatever hosts are allowed.
+    """
+
+    def __init__(self, policy: Policy, settings: PolicySettings | None = None) -> None:
+        self.digest = policy.digest
+        opa, allow_http = find_opa(settings), calls_out(policy)
+        require_servable(opa, policy, allow_http)
+        sealed_off = {"allow_network": _NO_HOST if allow_http else [], "timeout_seconds": _PATIENCE_SECONDS}
+        self._child = Child(opa, policy, PolicySettings().model_copy(update=sealed_off))
+
+    def decide(self, document: dict[str, Any]) -> Decision:
+        """Raises `PolicyUnavailable` where the gateway would have answered 503. Later inputs can still be asked."""
+        answer = self._child.ask(document)
+        return decision_in(answer, policy_named_in(answer)[0])
+
+    def close(self) -> None:
+        self._child.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def calls_out(policy: Policy) -> bool:
+    return any(b"http.send" in content for name, content in policy.files.items() if name.endswith(".rego"))
+
+
+def result_of(decision: Decision) -> dict[str, Any]:
+    reasons = [{"code": reason.code, "message": reason.message} for reason in decision.reasons]
+    return decision.model_dump(exclude={"policy", "reasons"}) | {"reasons": reasons}
+
+
+def differences(one: Result, other: Result) -> list[str]:
+    """The members in which two results differ. Order within a list does not count, nor a reason's wording."""
+    first, second = _comparable(one), _comparable(other)
+    return [member for member in first if first[member] != second[member]]
+
+
+def _comparable(result: Result) -> dict[str, Any]:
+    return {
+        "allow": result["allow"],
+        "reasons": {reason["code"] for reason in result["reasons"]},
+        "scopes": set(result["scopes"]),
+        "approvals": set(result["approvals"]),
+        "operator_settles": result["operator_settles"],
+        "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()},
+    }

@@ -1,0 +1,1 @@
+"""A deployment's signing keys and key-encryption keys, and where they are kept."""

@@ -1,0 +1,162 @@
+"""Announces each action that awaits approval, once, without any request waiting for it.
+
+The job follows the audit log, and asks policy what the actions of each task that it mentions need. A message is built
+from the task's sealed record when it is sent, so a row in the queue can make the gateway sign nothing untrue.
+"""
+
+import logging
+import math
+import random
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.model.encoding import timestamp
+from gateway.model.errors import GatewayError
+from gateway.model.jsonvalue import encode
+from gateway.model.transport import Call
+from gateway.service.background.webhook import Outcome, Sender
+from gateway.service.core import actions
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.context import Context, Visit
+from gateway.service.core.work import Memory, Scene
+from gateway.service.tasks.approval_requirements import guarded_actions
+from gateway.settings import Settings
+from gateway.storage.database.transactions import Row
+from gateway.storage.tables import announcements, tasks
+
+log = logging.getLogger("gateway.webhook")
+
+RETRY_SECONDS = (5, 30, 120, 600, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400)
+_LOOK_AGAIN_SECONDS = 30
+_EVENTS_AT_ONCE = 5000
+_MESSAGES_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    due_at: int
+    data: dict[str, Any] | None
+    """None for a reminder to look again when an approval expires, which no event marks."""
+
+
+def interval(settings: Settings) -> float | None:
+    if settings.webhook.url is None:
+        return None
+    Sender(settings.webhook).close()  # a bad secret stops the server's start, rather than its first announcement
+    return 1.0
+
+
+def announce(context: Context, stopping: threading.Event) -> None:
+    _follow_logs(context, stopping)
+    with context.storage.database.read() as tx:
+        due = announcements.due(tx, int(context.clock()), _MESSAGES_AT_ONCE)
+    if due:
+        with closing(Sender(context.settings.webhook)) as sender:
+            for row in due:
+                if stopping.is_set() or _deliver(context, sender, row).overloaded:
+                    return
+
+
+def _follow_logs(context: Context, stopping: threading.Event) -> None:
+    database = context.storage.database
+    with database.read() as tx:
+        behind = announcements.behind(tx)
+    for tenant, first, end in behind:
+        if not _is_announced(context, tenant):
+            continue
+        last = min(end, first + _EVENTS_AT_ONCE - 1)
+        with database.read() as tx:
+            touched = announcements.touched(tx, tenant, first, last)
+        for uid in touched:
+            if stopping.is_set():
+                return
+            _update_queue(context, tenant, uid)
+        with database.write() as tx:
+            announcements.follow_to(tx, tenant, last + 1)
+
+
+def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]:
+    """Make the task's rows match what it awaits now."""
+    database, now = context.storage.database, context.clock()
+    wanted: dict[str, _Wanted] = {}
+    try:
+        with database.read() as tx:
+            queued, row = announcements.names(tx, uid), tasks.by_uid(tx, tenant, uid)
+            if row is not None and row.record is not None and _is_announced(context, tenant):
+                scene = Scene(context, Visit.by_gateway(tenant, Call("view")), Memory(round(now, 3)), tx, locked=False)
+                wanted = _wanted(scene, scene.glance_at(row))
+    except GatewayError as error:
+        # One task that is damaged, or that trips the policy up, must not hold back the others.
+        log.error("cannot tell what task %r awaits, and will look again: %s", uid, error)
+        with database.write() as tx:
+            announcements.insert(tx, uid, tenant, uid, int(now))
+            announcements.postpone(tx, int(now) + _LOOK_AGAIN_SECONDS, uid)
+        return {}
+    if queued != wanted.keys():
+        with database.write() as tx:
+            announcements.delete(tx, queued - wanted.keys())
+            for name in sorted(wanted.keys() - queued):
+                announcements.insert(tx, name, tenant, uid, wanted[name].due_at)
+    return wanted
+
+
+def _wanted(scene: Scene, task: OpenTask) -> dict[str, _Wanted]:
+    wanted: dict[str, _Wanted] = {}
+    for action, need in guarded_actions(scene, task):
+        digest = action["digest"]
+        if action["redacted"] or actions.has_run(task, digest):
+            continue
+        if need.approvals_valid < need.approvals_required:
+            # An action that is asked for again, after it ran or was rejected, is news again.
+            rejection = actions.rejection_of(task, digest)
+            history = task.family.ledger.get("action", digest), rejection and rejection.at
+            name = task.family.mark("announcement", task.uid, digest, *history)
+            wanted[name] = _Wanted(int(scene.now), _data(scene, task, action["name"], need.approvals_required))
+        elif ends := [given["expires_at"] for given in action["approvals"] if given["expires_at"] > scene.now]:
+            wanted[task.family.mark("expiry", task.uid, digest, min(ends))] = _Wanted(math.ceil(min(ends)) + 1, None)
+    return wanted
+
+
+def _data(scene: Scene, task: OpenTask, action: str, approvals: int) -> dict[str, Any]:
+    """Not even the action's digest: with it, arguments such as an amount could be guessed."""
+    console = scene.context.settings.console
+    return {
+        "tenant": scene.tenant.name,
+        "task_id": task.name,
+        "owner": task.record.owner.model_dump(),
+        "action": action,
+        "approvals_required": approvals,
+        "console_url": f"{console.url}/console/tasks/{task.name}" if console.url and console.enabled else None,
+    }
+
+
+def _deliver(context: Context, sender: Sender, row: Row) -> Outcome:
+    database = context.storage.database
+    wanted = _update_queue(context, row.tenant, row.task_uid).get(row.name)
+    if wanted is None or wanted.data is None:
+        return Outcome()
+    now, wait = int(context.clock()), RETRY_SECONDS[min(row.attempts, len(RETRY_SECONDS) - 1)]
+    with database.write() as tx:
+        if not announcements.claim(tx, row, now + 3 * math.ceil(context.settings.webhook.timeout_seconds) + wait):
+            return Outcome()
+    message_id = f"msg_{row.name}{row.since:x}"
+    body = encode({"type": "approval.requested", "timestamp": timestamp(row.since), "data": wanted.data})
+    outcome, retry_at = sender.send(message_id, body, now), None
+    if outcome.failure and (outcome.final or row.attempts >= len(RETRY_SECONDS)):
+        log.error("gave up on message %s: %s; check the receiver and webhook.url", message_id, outcome.failure)
+    elif outcome.failure:
+        wait = max(round(wait * random.uniform(0.9, 1.1)), outcome.retry_after)
+        retry_at = int(context.clock()) + wait
+        log.warning("the receiver did not take message %s: %s; trying again in %d s", message_id, outcome.failure, wait)
+    with database.write() as tx:
+        announcements.schedule(tx, row.name, retry_at)
+        if outcome.overloaded:
+            announcements.postpone(tx, int(context.clock()) + max(outcome.retry_after, RETRY_SECONDS[0]))
+    return outcome
+
+
+def _is_announced(context: Context, tenant: str) -> bool:
+    only = context.settings.webhook.tenants
+    return only is None or tenant in only

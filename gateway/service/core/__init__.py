@@ -1,0 +1,1 @@
+"""All that a release or an effect rests on."""

@@ -1,0 +1,50 @@
+"""What every use case works with, and who it works for."""
+
+from dataclasses import dataclass, field
+
+from gateway.model.encoding import Clock
+from gateway.model.identity import Caller, Identity
+from gateway.model.transport import Call
+from gateway.policy.runtime.engine import PolicyEngine
+from gateway.redaction import Redactor
+from gateway.sealing.keyring.keyring import Keyring
+from gateway.service.core.data_keys import DataKeys
+from gateway.service.core.witness import Witnessing
+from gateway.service.tasks.resolvers import Resolvers
+from gateway.settings import Settings
+from gateway.storage.opening import Storage
+
+GATEWAY = Identity(issuer="gateway", subject="gateway")
+"""The actor of what the gateway does by itself, or for a command run beside its keys."""
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    clock: Clock
+    keys: Keyring
+    data_keys: DataKeys
+    storage: Storage
+    witness: Witnessing
+    policy: PolicyEngine
+    redactor: Redactor
+    resolvers: Resolvers
+    unsequenced: set[str] = field(default_factory=set)
+    """Tenants for which this process has committed events that are not in the tree yet."""
+
+    def now(self) -> float:
+        """To the millisecond, as events record it."""
+        return round(self.clock(), 3)
+
+
+@dataclass(frozen=True)
+class Visit:
+    caller: Caller
+    source: str
+    call: Call
+    beside_keys: bool = False
+    """Whoever holds the keys needs no identity, and no policy could stop them."""
+
+    @classmethod
+    def by_gateway(cls, tenant: str, call: Call) -> "Visit":
+        return cls(Caller(identity=GATEWAY, tenant=tenant, expires_at=0), "local", call, beside_keys=True)

@@ -1,0 +1,69 @@
+"""Everything that a caller sends passes through here before it is stored, logged or shown to policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.model.errors import InvalidValue
+from gateway.service.core.work import Scene
+
+
+class Cleaner:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.redactions: list[dict[str, str]] = []
+
+    def field(self, name: str) -> Any:
+        """A field of the call, as it was sent but for its secrets."""
+        value = self._scene.visit.call.fields.get(name)
+        if value is None:
+            return None
+        cleaned, findings = self._scene.once(
+            ("clean", name), lambda: self._scene.context.redactor.redact(value, [name])
+        )
+        self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
+        return cleaned
+
+    def value(self, value: Any, path: Sequence[str | int]) -> Any:
+        cleaned, findings = self._scene.context.redactor.redact(value, path)
+        self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
+        return cleaned
+
+
+def clean_note(scene: Scene) -> str | None:
+    note: str | None = Cleaner(scene).field("note")
+    return note or None
+
+
+def note_detail(note: str | None) -> dict[str, str] | None:
+    return None if note is None else {"note": note}
+
+
+def refuse_token_as_subject(scene: Scene, issuer: str | None, *subjects: str | None) -> None:
+    """Subjects go into the log for good. Naming the issuer says that one which looks like a secret is meant."""
+    if issuer is not None:
+        return
+    try:
+        suspect = any(found.kind != "email" for found in scene.context.redactor.redact([*subjects], ["id"])[1])
+    except InvalidValue:  # a gateway that refuses secrets says only that it found one
+        suspect = True
+    if suspect:
+        raise InvalidValue(
+            "the subject looks like a secret; give the token's `sub` and not the token, "
+            "or name the issuer too if this really is the subject",
+            code="secret_in_id",
+        )
+
+
+def refuse_secret_ids(scene: Scene, **ids: str | list[str] | None) -> None:
+    """An id is looked up by its exact text, so a secret in one cannot be redacted."""
+    given = {what: text for what, text in ids.items() if text}
+    redactor = scene.context.redactor
+    # In a list, so that an id is judged by what it is and not by a name such as `key`.
+    if not given or not redactor.redact(list(given.values()), ["id"])[1]:
+        return
+    # Again one by one: side by side, a namespace called `credentials` makes a secret of the label after it.
+    if what := next((what for what, text in given.items() if redactor.redact([text], ["id"])[1]), None):
+        raise InvalidValue(
+            f"the {what.replace('_', ' ')} looks like a secret, and is stored as it is; use one that holds none",
+            code="secret_in_id",
+        )

@@ -1,0 +1,71 @@
+"""Whether the resources that a record names are still as it recorded them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.model.requests import Publish
+from gateway.service.core import actions
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.decisions import require
+from gateway.service.core.facts import Facts
+from gateway.service.core.redact_input import Cleaner
+from gateway.service.core.work import Scene
+
+
+def publish(scene: Scene, ask: Publish) -> dict[str, Any]:
+    resources = Cleaner(scene).field("resources")
+    allowed = require(scene, "publish", None, {"request": {"uris": [resource["uri"] for resource in resources]}})
+    for resource in resources:
+        scene.tenant.remember("resource", resource["uri"], value=[_text(resource.get("version"))])
+    scene.record("publish", None, {"resources": resources}, decision=allowed.id)
+    return {"published": len(ask.resources)}
+
+
+def resource_facts(scene: Scene, record: dict[str, Any], acknowledges: Callable[[Facts], bool]) -> list[Facts]:
+    recorded = [(resource["uri"], _text(resource.get("version"))) for resource in record.get("resources") or ()]
+    present = _present_versions(scene, frozenset(uri for uri, _ in recorded))
+    found = []
+    for uri, version in recorded:
+        current = present.get(uri)
+        status = "unverified" if uri not in present else _status(version, current)
+        resource: Facts = {"uri": uri, "status": status, "recorded_version": version, "current_version": current}
+        found.append(resource | {"acknowledged": status != "unchanged" and acknowledges(resource)})
+    return found
+
+
+def fingerprint(task: OpenTask, resource: Facts) -> str:
+    """Names one change, so that acknowledging it does not cover the next."""
+    members = ("uri", "status", "recorded_version", "current_version")
+    return task.family.mark("drift", [resource[name] for name in members])
+
+
+def acknowledge(scene: Scene, task: OpenTask, resources: list[Facts]) -> None:
+    """The first time that the owner accepts a change, approvals given before it are void."""
+    named = [resource for resource in resources if resource["acknowledged"]]
+    marks = [fingerprint(task, resource) for resource in named]
+    if set(marks) <= set(task.record.acknowledged):
+        return
+    allowed = require(scene, "acknowledge", task, {"resources": named})
+    task.record.acknowledged = marks
+    task.record.revision += 1
+    scene.record(
+        "steer", task, operation="acknowledge", decision=allowed.id, approvals=actions.end_approvals(task) or None
+    )
+    scene.witnessed = True
+
+
+def _present_versions(scene: Scene, uris: frozenset[str]) -> dict[str, str | None]:
+    resolvers, tenant = scene.context.resolvers, scene.tenant
+    covered = frozenset(uri for uri in uris if resolvers.covers(uri, tenant.name))
+    versions = {uri: published[0] for uri in uris - covered if (published := tenant.lookup("resource", uri))}
+    return versions | (scene.once(covered, lambda: resolvers.versions(covered, tenant.name)) if covered else {})
+
+
+def _status(recorded: str | None, current: str | None) -> str:
+    if current is None:
+        return "missing"
+    return "unchanged" if recorded in (None, current, current.removeprefix("sha256:")) else "changed"
+
+
+def _text(version: str | int | None) -> str | None:
+    return None if version is None else str(version)

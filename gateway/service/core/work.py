@@ -1,0 +1,222 @@
+"""One run of a use case: what it has read, and what it means to write."""
+
+import math
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gateway.model.encoding import new_id, timestamp
+from gateway.model.errors import NotFound
+from gateway.model.events import Event, EventType, commitment
+from gateway.model.jsonvalue import encode
+from gateway.sealing.cipher import damaged
+from gateway.service.core.authority import Family, OpenTask
+from gateway.service.core.context import Context, Visit
+from gateway.service.core.log import event_mac
+from gateway.service.core.records import FamilyRecord, TaskRecord
+from gateway.service.core.tenant import Tenant
+from gateway.storage.database.transactions import Row, Transaction
+from gateway.storage.tables import events, tasks
+
+SALT_BYTES = 16
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Memory:
+    """What a second run of the same request need not work out again."""
+
+    now: float
+    results: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+
+class Scene:
+    def __init__(self, context: Context, visit: Visit, memory: Memory, tx: Transaction, *, locked: bool) -> None:
+        self.context = context
+        self.visit = visit
+        self.caller = visit.caller
+        self.path = visit.call.path
+        self.now = memory.now
+        self.tx = tx
+        self.locked = self.locks_families = locked
+        self.chunk_store = context.storage.chunks
+        self.tenant = Tenant.open(context, tx, visit.caller.tenant, lock=locked)
+
+        self.policy: str | None = None
+        """The digest of the policy that was asked."""
+        self.gated = False
+        """The commit takes its place in the tenant's one order of decisions, and a rollback blocks it."""
+        self.witnessed = False
+        """It spends or withdraws authority, so the witness hears of it before the caller does."""
+        self.restoring = False
+        self.deadline = math.inf
+        """When a token or an approval that this run has counted on expires."""
+        self.writes: list[Callable[[Transaction], object]] = []
+        self.afterwards: list[Callable[[], object]] = []
+        """Run after the commit and before the answer."""
+        self.events: list[dict[str, Any]] = []
+        self.families: dict[str, Family] = {}
+        self.tasks: dict[str, OpenTask] = {}
+
+        self._memory = memory
+        self._reads: list[tuple[Callable[[Transaction], list[Row]], list[Row]]] = []
+        self._sealed_chunks: dict[str, dict[str, bytes]] = {}
+
+    def once(self, key: Hashable, work: Callable[[], _T]) -> _T:
+        """Do slow work in the first run only. `key` must name all that its result depends on."""
+        if key not in self._memory.results:
+            self._memory.results[key] = work()
+        result: _T = self._memory.results[key]
+        return result
+
+    def holds_until(self, moment: float) -> None:
+        if moment > self.now:
+            self.deadline = min(self.deadline, moment)
+
+    def rows(self, query: Callable[[Transaction], list[Row]]) -> list[Row]:
+        """Tasks' rows. The commit goes ahead only if the query still finds the same."""
+        rows = query(self.tx)
+        if self.locks_families and rows and tasks.has_row_locks(self.tx):
+            for family in sorted({row.family for row in rows}):
+                tasks.lock_family(self.tx, family)
+            rows = query(self.tx)
+        self._reads.append((query, rows))
+        return rows
+
+    def find_task(self, name: str, *, checked: bool = True) -> OpenTask | None:
+        tenant = self.tenant.name
+        rows = self.rows(lambda tx: [row] if (row := tasks.find(tx, tenant, name)) else [])
+        if not rows:
+            return None
+        task = self.open_task(rows[0], checked=checked)
+        if task.record.status == "deleted":
+            raise damaged("task record")
+        return task
+
+    def task(self, *, checked: bool = True) -> OpenTask:
+        """The task in the call's path."""
+        task = self.find_task(self.path["task"], checked=checked)
+        if task is None:
+            raise NotFound("this tenant has no task with that id; check it, or start the task", code="task_not_found")
+        return task
+
+    def open_task(self, row: Row, *, checked: bool = True) -> OpenTask:
+        if row.uid not in self.tasks:
+            task = self.tasks[row.uid] = self.glance_at(row, checked=checked)
+            self.families[row.family] = task.family
+        return self.tasks[row.uid]
+
+    def glance_at(self, row: Row, *, checked: bool = True) -> OpenTask:
+        """Open a task only to show it. Nothing is locked for it, and no change to it is written."""
+        family = self.families.get(row.family)
+        if family is None:
+            cipher = self.context.data_keys.cipher(row.wrapped_key, self.tenant.name, row.family)
+            shared = FamilyRecord.opened(cipher, "family record", "", row.shared)
+            family = Family(self.tx, self.chunk_store, row.family, cipher, shared)
+        record = TaskRecord.opened(family.cipher, "task record", row.uid, row.record)
+        if record.name != row.name or (checked and record.family_version > family.record.version):
+            raise damaged("task record")
+        task = OpenTask(self.tx, row.uid, family, record)
+        if record.generation < self.tenant.record.generation:
+            # A restore is acknowledged once for the tenant, and reaches each task as it is next opened.
+            record.generation = self.tenant.record.generation
+            task.stop_for_review()
+        return task
+
+    def new_family(self, origin: str) -> Family:
+        family_id = new_id("fm")
+        wrapped, cipher = self.context.data_keys.new(self.tenant.name, family_id)
+        record = FamilyRecord(origin=origin)
+        self.families[family_id] = Family(self.tx, self.chunk_store, family_id, cipher, record, wrapped)
+        return self.families[family_id]
+
+    def new_task(self, family: Family, **fields: Any) -> OpenTask:
+        generation = self.tenant.record.generation
+        record = TaskRecord(generation=generation, created_at=self.now, updated_at=self.now, **fields)
+        uid = new_id("tk")
+        family.changed = True  # so that a sweep which has not seen this task starts again
+        self.tasks[uid] = OpenTask(self.tx, uid, family, record, new=True)
+        return self.tasks[uid]
+
+    def request_mark(self, family: Family, *about: object) -> str | None:
+        """Recognises a retry of this call by this caller, if it has an `Idempotency-Key`."""
+        key = self.visit.call.idempotency_key
+        if key is None:
+            return None
+        identity = self.caller.identity
+        return family.mark("request", self.visit.call.route, identity.issuer, *identity.subjects, *about, key)
+
+    def record(
+        self, kind: EventType, about: OpenTask | None, detail: Any = None, seq: int | None = None, /, **members: Any
+    ) -> str:
+        """Add an event, and return its id. `detail` is sealed beside it, and only committed to in the log.
+
+        `seq` is a saved checkpoint's, whose seal the evidence carries.
+        """
+        event_id = new_id("ev")
+        members = {"outcome": "ok", "actor": self.caller.identity, **members}
+        members.setdefault("policy", self.policy or self.context.policy.last_digest)
+        if about is not None:
+            about.changed = True
+            about.record.version += 1
+            if kind not in ("decision", "read"):
+                about.record.updated_at = self.now
+            members |= {"task": about.name, "task_uid": about.uid, "task_version": about.record.version}
+            members["epoch"] = about.record.epoch
+        sealed = None
+        if detail is not None:
+            salt, text = os.urandom(SALT_BYTES), encode(detail)
+            members["commitment"] = commitment(salt, text)
+            sealed = (about.family if about else self.tenant).cipher.seal("event detail", event_id, salt + text)
+        leaf = Event(id=event_id, type=kind, time=timestamp(self.now), source=self.visit.source, **members).leaf()
+        self.events.append(
+            {
+                "tenant": self.tenant.name,
+                "task_uid": members.get("task_uid"),
+                "task_version": members.get("task_version"),
+                "checkpoint_seq": seq,
+                "leaf": leaf,
+                "mac": event_mac(self.tenant.cipher, leaf),
+                "detail": sealed,
+            }
+        )
+        return event_id
+
+    def seal_chunks(self) -> None:
+        """The slow part of writing, which needs no lock. Chunks are durable before any record names them."""
+        store = self.chunk_store
+        for family in self.families.values():
+            if not family.chunks.has_added:
+                continue
+            sealed = family.chunks.seal_added()
+            if store.in_database:
+                self._sealed_chunks[family.id] = sealed
+            else:  # even with nothing new: a chunk that is reused may not have been synced by whoever wrote it
+                store.put(self.tx, family.id, sealed)
+
+    def still_holds(self, tx: Transaction) -> bool:
+        """Take the locks, and say whether everything that this run relied on is as it found it."""
+        if not self.chunk_store.in_database and any(f.record.unswept for f in self.families.values()):
+            return False  # a sweep may have deleted chunks and then failed to commit
+        if not self.tenant.follow(self.context, tx, lock=self.gated):
+            return False
+        for family in sorted(self.families):
+            tasks.lock_family(tx, family)
+        if any(query(tx) != rows for query, rows in self._reads) or self.context.clock() >= self.deadline:
+            return False
+        return self.policy is None or self.policy == self.context.policy.current_digest()
+
+    def write(self, tx: Transaction) -> None:
+        events.insert(tx, self.events)
+        for family in self.families.values():
+            family.store(tx, self.tenant.name)
+            if family.new_key is not None:
+                self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
+        for family_id, sealed in self._sealed_chunks.items():
+            self.chunk_store.put(tx, family_id, sealed)
+        for task in self.tasks.values():
+            task.store(tx, self.tenant.name)
+        for write in self.writes:
+            write(tx)

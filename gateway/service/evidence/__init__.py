@@ -1,0 +1,1 @@
+"""Exporting the log, and asking policy again about what it holds."""

@@ -1,0 +1,137 @@
+"""Evidence of a tenant, a task or a checkpoint, complete up to the export's own event."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import orjson
+
+from gateway.audit.evidence import Entry, Furnish, evidence_lines
+from gateway.audit.heads import Head, sign_head
+from gateway.audit.merkle import root_of
+from gateway.audit.selection import Blocks, TaskSelection, excerpt_lines
+from gateway.model.errors import NotFound, Unavailable
+from gateway.model.events import Coverage
+from gateway.model.requests import Export
+from gateway.model.seal import Seal
+from gateway.sealing.cipher import damaged
+from gateway.service.core import commit
+from gateway.service.core.context import Visit
+from gateway.service.core.decisions import require
+from gateway.service.core.redact_input import refuse_secret_ids
+from gateway.service.core.tenant import Tenant
+from gateway.service.core.work import Scene
+from gateway.service.evidence.export_inputs import InputReader
+from gateway.storage.database.transactions import Row
+from gateway.storage.tables import events, tasks
+
+
+def export(scene: Scene, ask: Export) -> Iterator[bytes]:
+    """The lines are first read after the commit, when the tenant's tree holds every event."""
+    refuse_secret_ids(scene, task_id=ask.task)
+    facts = {"request": {} if ask.task is None else {"task_id": ask.task}}
+    known = ask.task is not None and tasks.ever_named(scene.tx, scene.tenant.name, ask.task)
+    about = {"task": ask.task} if known else {}
+    decision: str | None
+    if ask.inputs:
+        # Inputs quote records and arguments. Those leave only with an allow, even for whoever holds the keys.
+        decision = require(scene, "export_inputs", None, facts, **about).id
+    elif scene.visit.beside_keys:
+        decision, scene.gated = None, True
+    else:
+        decision = require(scene, "export", None, facts, **about).id
+    if ask.task is not None and not known:
+        raise NotFound("this tenant never had a task with that id; check it, and the tenant", code="task_not_found")
+    event_id = scene.record(
+        "export", None, decision=decision, operation="export_inputs" if ask.inputs else None, **about
+    )
+    scene.witnessed = True
+
+    furnish: Furnish = InputReader(scene.context, scene.tenant, ask.task).furnish if ask.inputs else iter
+    if ask.task is None:
+        return _tenant_lines(scene, furnish)
+    if ask.checkpoint is None:
+        return _task_lines(scene, ask.task, event_id, furnish)
+    return _checkpoint_lines(scene, ask.task, ask.checkpoint)
+
+
+def _tenant_lines(scene: Scene, furnish: Furnish) -> Iterator[bytes]:
+    tenant, size = scene.tenant, scene.tenant.record.size
+    rows = events.stream(scene.context.storage.database, tenant.name, size, with_seals=True)
+    note = _signed(scene, size, tenant.frontier.root)
+    yield from evidence_lines(note, lambda: _leaves(scene, tenant), map(_entry, rows), furnish)
+
+
+def _task_lines(scene: Scene, task: str, export_id: str, furnish: Furnish) -> Iterator[bytes]:
+    """Count the task's events in the authenticated log, log that count, and sign the log up to there."""
+    blocks, selection = Blocks(), TaskSelection(task, export_id)
+    for leaf in _leaves(scene, scene.tenant):
+        selection.see(blocks.size, leaf)
+        blocks.add(leaf)
+    blocks.require_root(scene.tenant.record.size, scene.tenant.frontier.root)
+
+    tenant, cover_id = _record_cover(scene, task, selection.coverage())
+    size, roots = 0, list[bytes]()
+    for leaf in _leaves(scene, tenant, blocks.size):
+        blocks.add(leaf)
+        if b'"id":"%b"' % cover_id.encode() in leaf:
+            size, roots = blocks.size, blocks.roots()
+    blocks.require_root(tenant.record.size, tenant.frontier.root)
+    records = chain([size - 1], selection.records())
+    yield from _excerpt(scene, {"scope": "task", "task": task}, size, roots, records, furnish)
+
+
+def _record_cover(exporting: Scene, task: str, covers: Coverage) -> tuple[Tenant, str]:
+    def use_case(scene: Scene) -> tuple[Tenant, str]:
+        if scene.tenant.record.generation != exporting.tenant.record.generation:
+            raise Unavailable("the database was restored during the export; export again")
+        scene.gated = scene.witnessed = True
+        return scene.tenant, scene.record("export", None, operation="cover", task=task, covers=covers)
+
+    return commit.run(exporting.context, Visit.by_gateway(exporting.tenant.name, exporting.visit.call), use_case)
+
+
+def _checkpoint_lines(scene: Scene, task: str, checkpoint: str) -> Iterator[bytes]:
+    blocks, records = Blocks(), []
+    marks = b'"checkpoint":%b' % orjson.dumps(checkpoint), b'"task":%b' % orjson.dumps(task), b'"type":"save"'
+    for leaf in _leaves(scene, scene.tenant):
+        if all(mark in leaf for mark in marks):
+            records = [blocks.size]
+        blocks.add(leaf)
+    blocks.require_root(scene.tenant.record.size, scene.tenant.frontier.root)
+    if not records:
+        raise NotFound("the task never saved that checkpoint; pick one from its history", code="checkpoint_not_found")
+    scope = {"scope": "checkpoint", "task": task, "checkpoint": checkpoint}
+    yield from _excerpt(scene, scope, blocks.size, blocks.roots(), iter(records), iter)
+
+
+def _excerpt(
+    scene: Scene, scope: dict[str, str], size: int, roots: list[bytes], records: Iterator[int], furnish: Furnish
+) -> Iterator[bytes]:
+    def stored(start: int, end: int) -> list[Entry]:
+        with scene.context.storage.database.read() as tx:
+            return [*map(_entry, events.with_seals(tx, scene.tenant.name, start, end))]
+
+    return excerpt_lines(_signed(scene, size, root_of(roots)), scope, roots, records, stored, furnish)
+
+
+def _signed(scene: Scene, size: int, root: bytes) -> str:
+    keys, tenant = scene.context.keys, scene.tenant
+    return sign_head(Head(keys.deployment, tenant.name, tenant.record.generation, size, root), keys.signer("log"))
+
+
+def _leaves(scene: Scene, tenant: Tenant, first: int = 0) -> Iterator[bytes]:
+    rows = events.stream(scene.context.storage.database, tenant.name, tenant.record.size, with_seals=False, first=first)
+    return (_leaf(row[0]) for row in rows)
+
+
+def _leaf(stored: object) -> bytes:
+    if not isinstance(stored, bytes):
+        raise damaged("event")
+    return stored
+
+
+def _entry(row: Row) -> Entry:
+    leaf, manifest, kid, signature = row
+    if isinstance(manifest, bytes) and isinstance(kid, str) and isinstance(signature, bytes):
+        return Entry(_leaf(leaf), Seal(manifest, kid, signature))
+    return Entry(_leaf(leaf))

@@ -1,0 +1,1 @@
+"""Removing what is no longer wanted, and keeping what is on legal hold."""

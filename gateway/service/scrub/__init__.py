@@ -1,0 +1,1 @@
+"""Checking a live store from end to end."""

@@ -1,0 +1,155 @@
+"""Checks a tenant's stored events against its sealed tree, and notes what they say of each task.
+
+Whatever is noted only ever moves forward in the store, so a later snapshot can be held against it with no lock.
+"""
+
+from typing import Any, NamedTuple
+
+import orjson
+
+from gateway.audit.merkle import Frontier, leaf_hash
+from gateway.audit.table import Table
+from gateway.model.encoding import from_timestamp
+from gateway.model.errors import IntegrityError
+from gateway.sealing.cipher import Cipher
+from gateway.service.core import log
+from gateway.service.core.event_counts import Tally
+from gateway.service.core.records import EffectRecord
+from gateway.service.core.tenant import Tenant
+from gateway.service.core.work import Scene
+from gateway.service.scrub.run import Run
+from gateway.storage.database.transactions import Row
+from gateway.storage.tables import events, tasks
+
+_PAGE = 500
+_RESTORE = "restore the database from a backup, and find out who can write to it"
+
+
+class Logged(NamedTuple):
+    """One task, as far as the log goes."""
+
+    version: int = 0
+    epoch: int = 0
+    events: int = 0
+    saves: int = 0
+    effects: int = 0
+    """How many of its family's effects first appear in its events."""
+    deleted: bool = False
+    erased: bool = False
+
+
+class LogNotes:
+    def __init__(self, tenant: Tenant) -> None:
+        self.intact = True
+        self._sealed, self._found = Tally(tenant.record.tally), Tally()
+        self._tasks = Table("qqqqq??")
+        self._checkpoints = Table("?")  # uid and id: pruned
+        self._effects = Table("?d")  # keyed hash: done, and when it started if it has no outcome since
+
+    def task(self, uid: str) -> Logged:
+        return Logged(*self._tasks.get(uid) or ())
+
+    def lost_events(self, uid: str) -> int:
+        """At most how many of the task's events were deleted, damaged or written over."""
+        return 0 if self.intact else self._sealed.beyond(self._found, uid.encode())
+
+    def is_pruned(self, uid: str, checkpoint: str) -> bool | None:
+        """None if the log has no such save."""
+        row = self._checkpoints.get([uid, checkpoint])
+        return None if row is None else bool(row[0])
+
+    def is_caught_up(self, mark: str, entry: EffectRecord) -> bool:
+        """Whether the log knows this effect, and knows nothing later of it than the ledger does."""
+        if (row := self._effects.get(mark)) is None:
+            return False
+        done, started_at = row
+        missed_a_start = entry.status == "failed" and entry.started_at < started_at - 0.002
+        return entry.status == "done" or not (done or missed_a_start)
+
+    def note(self, event: dict[str, Any]) -> None:
+        uid, kind = event["task_uid"], event["type"]
+        before = self.task(uid)
+        repeats = event["task_version"] <= before.version
+        if repeats:
+            self.intact = False
+        else:
+            self._found.add(uid.encode())
+        new_effect = kind in ("effect_start", "effect_outcome") and self._note_effect(event)
+        if kind == "save":
+            self._checkpoints.put([uid, event["checkpoint"]], False)
+        for checkpoint in event.get("checkpoints", ()) if kind == "prune" else ():
+            self._checkpoints.put([uid, checkpoint], True)
+        self._tasks.put(
+            uid,
+            max(before.version, event["task_version"]),
+            max(before.epoch, event.get("epoch", 0)),
+            before.events + (not repeats),
+            before.saves + (kind == "save" and not repeats),
+            before.effects + new_effect,
+            before.deleted or kind == "delete",
+            before.erased or kind == "erase",
+        )
+
+    def _note_effect(self, event: dict[str, Any]) -> bool:
+        known = self._effects.get(event["effect"])
+        if not event.get("repeat") or known is None:
+            started_at = from_timestamp(event["time"]) if event["type"] == "effect_start" else 0
+            self._effects.put(event["effect"], event["outcome"] == "done" or bool(known and known[0]), started_at)
+        return known is None
+
+
+def check_log(run: Run, tenant: Tenant) -> LogNotes:
+    notes, frontier, size = LogNotes(tenant), Frontier(), tenant.record.size
+    for start in range(0, size, _PAGE):
+        with run.look() as scene:
+            stored = events.placed(scene.tx, tenant.name, start, min(start + _PAGE, size))
+            rows = [row for row in stored if log.is_authentic(tenant.cipher, row)]
+            ciphers: dict[str, Cipher | None] = {}
+            for row in rows:
+                _check_event(run, scene, notes, row, ciphers)
+        frontier = frontier.extended(leaf_hash(row.leaf) for row in rows)
+        run.report.events += len(rows)
+    if frontier != tenant.frontier:
+        notes.intact = False
+        lost = size - frontier.size
+        cause = f"{lost:,} of its {size:,} events are missing or changed" if lost else "events were moved or replaced"
+        run.found("log_damaged", f"the log is not the one that its tree seals: {cause}; {_RESTORE}")
+    elif not notes.intact:
+        run.found(
+            "log_damaged", "a task carried on from older records, so the log repeats a version; report an incident"
+        )
+    with run.look() as scene:
+        if strays := events.count_outside(scene.tx, tenant.name, scene.tenant.record.size):
+            run.found(
+                "event_damaged", f"{strays:,} rows of the events table are no part of the log; save and remove them"
+            )
+    return notes
+
+
+def _check_event(run: Run, scene: Scene, notes: LogNotes, row: Row, ciphers: dict[str, Cipher | None]) -> None:
+    event = orjson.loads(row.leaf)
+    uid, name, where = event.get("task_uid"), event.get("task"), f"record {row.position} of the log"
+    cipher: Cipher | None = scene.tenant.cipher
+    if uid is not None:
+        notes.note(event)
+        if (row.task_uid, row.task_version) != (uid, event["task_version"]):
+            run.found("event_damaged", f"{where} is filed under another task or version; {_RESTORE}", name)
+        if event["task_version"] == 1 and tasks.by_uid(scene.tx, scene.tenant.name, uid) is None:
+            run.found("task_damaged", f"the log has this task, and the database does not; {_RESTORE}", name)
+        if "commitment" in event and uid not in ciphers:
+            ciphers[uid] = _family_cipher(scene, uid)
+        cipher = ciphers.get(uid)
+    if "commitment" in event and cipher is not None:
+        try:
+            cipher.open("event detail", event["id"], events.detail_at(scene.tx, scene.tenant.name, row.position))
+        except IntegrityError:
+            run.found("event_damaged", f"the input or note of {where} is missing or changed; {_RESTORE}", name)
+
+
+def _family_cipher(scene: Scene, uid: str) -> Cipher | None:
+    """None once it is erased. A damaged key is reported with its task."""
+    row = tasks.by_uid(scene.tx, scene.tenant.name, uid)
+    try:
+        return None if row is None else scene.context.data_keys.cipher(row.wrapped_key, scene.tenant.name, row.family)
+    except IntegrityError:
+        return None

@@ -1,0 +1,125 @@
+"""Reads a live store from end to end, reports what is damaged, and pauses tasks whose older records were put back.
+
+1. The database is not behind its witness.
+2. The stored events are those of the sealed tree (scrub_log.py).
+3. Each family's records and effect ledger are as new as the log (scrub_records.py).
+4. Each checkpoint has its seal, and each chunk is the one that was sealed (scrub_content.py).
+
+It works in short snapshots, and takes a lock only to confirm damage or to pause.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from gateway.model.errors import GatewayError, IntegrityError, RollbackDetected
+from gateway.service.core import log
+from gateway.service.core.context import Context
+from gateway.service.core.tenant import NewTenant, Tenant
+from gateway.service.scrub.content import ContentCheck
+from gateway.service.scrub.events import check_log
+from gateway.service.scrub.records import check_family
+from gateway.service.scrub.run import Finding, Report, Run
+from gateway.storage.tables import tasks, tenants
+
+__all__ = ["Finding", "Report", "in_background", "scrub", "tenant_names"]
+
+logger = logging.getLogger("gateway.scrub")
+
+_FAMILIES_AT_ONCE = 500
+_WORK_SECONDS = 0.05
+
+
+def tenant_names(context: Context) -> list[str]:
+    """The witness also knows a tenant that was deleted from the database."""
+    heads = (name for name in context.storage.witness.names() if name.endswith(".head.json"))
+    witnessed = {name.rpartition("-")[0] for name in heads}
+    with context.storage.database.read() as tx:
+        return sorted(witnessed | {*map(str, tenants.names(tx))})
+
+
+def scrub(context: Context, tenant: str, between: Callable[[Report], object] = lambda _: None) -> Report:
+    """`between(report)` is called before each step, with no transaction open. It may wait, or raise to stop."""
+    run = Run(context, tenant, between)
+    if (opened := _check_tenant(run)) is None:  # 1
+        return run.report
+    notes = check_log(run, opened)  # 2
+    for family in _families(run):
+        members = check_family(run, notes, family)  # 3
+        content = ContentCheck(run, notes, family)  # 4
+        if members:
+            content.check_ledger(members[0].uid, members[0].name)
+        for member in members:
+            content.check_task(member.uid, member.name, member.saves)
+    return run.report
+
+
+def in_background(context: Context, stopping: threading.Event) -> None:
+    """Every tenant, resting twice as long as it works, so that requests come first. Findings go to the log."""
+    rested = time.monotonic()
+
+    def rest(_: Report) -> None:
+        nonlocal rested
+        if (worked := time.monotonic() - rested) >= _WORK_SECONDS:
+            stopping.wait(2 * worked)
+            rested = time.monotonic()
+        if stopping.is_set():
+            raise _Stopped
+
+    failure = None
+    with suppress(_Stopped):
+        for tenant in tenant_names(context):
+            try:
+                _log_report(scrub(context, tenant, rest))
+            except GatewayError as error:  # one tenant must not keep the others from their scrub
+                failure = error
+    if failure is not None:
+        raise failure
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _log_report(report: Report) -> None:
+    for finding in report.findings:
+        logger.error("%s in tenant %r, task %r: %s", finding.code, report.tenant, finding.task, finding.message)
+    summary = "scrubbed tenant %r: %d events, %d checkpoints, %d faults, %d tasks paused"
+    counts = report.events, report.checkpoints, report.faults, len(report.paused)
+    logger.log(logging.INFO if report.sound else logging.ERROR, summary, report.tenant, *counts)
+
+
+def _check_tenant(run: Run) -> Tenant | None:
+    context, name = run.context, run.report.tenant
+    with suppress(NewTenant, IntegrityError, RollbackDetected):  # each is reported below
+        log.catch_up(context, name)
+    seen = context.witness.head(name)
+    try:
+        with run.look() as scene:
+            try:
+                # A tenant that was made just now has its witness by the time that its row can be seen.
+                log.require_witnessed(scene.tx, scene.tenant, seen or context.witness.head(name))
+            except RollbackDetected as error:
+                run.found("rollback", str(error))
+            try:
+                list(scene.tenant.every_revocation())
+                scene.tenant.check_index()
+            except IntegrityError:
+                run.found("tenant_damaged", "the tenant's revocations or index are damaged; restore them from a backup")
+            return scene.tenant
+    except NewTenant:
+        if seen is not None and seen.frontier.size:
+            run.found("rollback", "the witness has this tenant, and the database does not; restore it from a backup")
+    except IntegrityError:
+        run.found("tenant_damaged", "the tenant's key or record is damaged, so no more was checked; restore it")
+    return None
+
+
+def _families(run: Run) -> Iterator[str]:
+    page = [""]
+    while page:
+        with run.look() as scene:
+            page = tasks.families_after(scene.tx, scene.tenant.name, page[-1], _FAMILIES_AT_ONCE)
+        yield from page

@@ -1,0 +1,1 @@
+"""The everyday calls on tasks: saving, reading, approving and steering."""

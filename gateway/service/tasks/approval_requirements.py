@@ -1,0 +1,30 @@
+"""Which of a task's pending actions policy wants approved. It allows nothing, so it is no decision for the log."""
+
+from gateway.model.decision import ActionNeeds
+from gateway.model.errors import IntegrityError, PolicyUnavailable
+from gateway.service.core import actions
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.facts import Facts, policy_input
+from gateway.service.core.work import Scene
+
+
+def guarded_actions(scene: Scene, task: OpenTask) -> list[tuple[Facts, ActionNeeds]]:
+    refs = actions.listed(task)
+    listed = [actions.action_facts(scene, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
+    if not listed:
+        return []
+    needs = scene.context.policy.decide(policy_input(scene, "view", task, {"actions": listed})).needs
+    found = ((action, needs.get(action["digest"])) for action in listed)
+    return [(action, need) for action, need in found if need is not None and need.approvals_required]
+
+
+def may_need_approval(scene: Scene, task: OpenTask) -> bool:
+    """True also when it cannot be told, so that one broken task neither hides nor spoils a list."""
+
+    def work() -> bool:
+        try:
+            return bool(guarded_actions(scene, task))
+        except (IntegrityError, PolicyUnavailable):
+            return True
+
+    return scene.once(("needs approval", task.uid), work)

@@ -1,0 +1,112 @@
+"""Looking at checkpoints: gated and logged like a resume, but the task stays with its holder."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gateway.model import limits
+from gateway.model.errors import Gone, IntegrityError, NotFound
+from gateway.model.jsonvalue import decode, encode
+from gateway.model.requests import Diff, History, Inspect
+from gateway.sealing.cipher import damaged
+from gateway.service.core import checkpoints
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.decisions import require
+from gateway.service.core.facts import checkpoint_facts
+from gateway.service.core.work import Scene
+from gateway.service.tasks.differences import differences
+
+_SCANNED_PER_PAGE = 2000
+_CHECKPOINT_ID = re.compile(r"ck_[0-9a-f]{24}")
+
+
+@contextmanager
+def telling_only_viewers(scene: Scene, task: OpenTask) -> Iterator[None]:
+    """Which checkpoints a task has is not for strangers to find out by asking."""
+    try:
+        yield
+    except (NotFound, Gone):
+        require(scene, "view", task, {"actions": []})
+        raise
+
+
+def inspect(scene: Scene, ask: Inspect) -> dict[str, Any]:
+    task, wanted = scene.task(), scene.path["checkpoint"]
+    with telling_only_viewers(scene, task):
+        checkpoint = checkpoints.load(scene, task, _latest(scene, task, ask) if wanted == "latest" else wanted)
+    _allow_read(scene, "inspect", task, [checkpoint])
+    return checkpoints.described(scene, task, checkpoint, state=True)
+
+
+def history(scene: Scene, ask: History) -> dict[str, Any]:
+    task = scene.task()
+    page, after = _page(scene, task, ask)
+    _allow_read(scene, "history", task, [entry for entry in page if isinstance(entry, Checkpoint)])
+    shown = [
+        checkpoints.described(scene, task, entry, state=ask.state) if isinstance(entry, Checkpoint) else entry
+        for entry in page
+    ]
+    return {"checkpoints": shown, "next": after}
+
+
+def diff(scene: Scene, ask: Diff) -> dict[str, Any]:
+    task = scene.task()
+    with telling_only_viewers(scene, task):
+        pair = [checkpoints.load(scene, task, wanted) for wanted in (ask.old, ask.new)]
+    _allow_read(scene, "diff", task, pair)
+
+    def content(checkpoint: Checkpoint) -> dict[str, Any]:
+        state = decode(checkpoints.read_value(scene, task, checkpoint.manifest.state).data)
+        return {"state": state, "record": checkpoint.record, "metadata": checkpoint.about.get("metadata", {})}
+
+    return {"differences": scene.once("differences", lambda: list(differences(content(pair[0]), content(pair[1]))))}
+
+
+def _allow_read(scene: Scene, operation: str, task: OpenTask, wanted: list[Checkpoint]) -> None:
+    allowed = require(scene, operation, task, checkpoint_facts(task, *wanted))
+    ids = [checkpoint.id for checkpoint in wanted]
+    scene.record("read", task, operation=operation, decision=allowed.id, checkpoints=ids)
+
+
+def _latest(scene: Scene, task: OpenTask, ask: Inspect) -> str:
+    found: str | None
+    if ask.label is not None:
+        found = task.index.get("label", ask.namespace, ask.label)
+    elif ask.namespace:
+        found = checkpoints.nearest_kept(scene, task, checkpoints.head_id(task, ask.namespace), set())
+    else:
+        found = task.record.head
+    if found is None:
+        raise checkpoints.not_found()
+    return found
+
+
+def _page(scene: Scene, task: OpenTask, ask: History) -> tuple[list[Checkpoint | dict[str, Any]], int | None]:
+    """A damaged checkpoint is listed as such, so that a person can find a sound one to rewind to."""
+    page: list[Checkpoint | dict[str, Any]] = []
+    described_bytes = state_bytes = 0
+    for scanned, (seq, row) in enumerate(checkpoints.rows_newest_first(scene, task, ask.before)):
+        heavy = described_bytes > 2 * limits.MIB or state_bytes > 8 * limits.MIB
+        if len(page) == ask.limit or scanned == _SCANNED_PER_PAGE or heavy:
+            return page, seq + 1
+        if (row is not None and row.pruned) or (task.is_abandoned(seq) and not ask.abandoned):
+            continue
+        try:
+            if row is None:
+                raise damaged("checkpoint")
+            checkpoint = checkpoints.opened(scene, task, row)
+        except IntegrityError:
+            if ask.state:
+                raise
+            claimed_id = str(row.id) if row is not None and _CHECKPOINT_ID.fullmatch(str(row.id)) else ""
+            page.append({"checkpoint_id": claimed_id, "seq": seq, "damaged": True})
+            continue
+        if ask.namespace in (None, checkpoint.namespace):
+            page.append(checkpoint)
+            described_bytes += len(encode(checkpoint.about))
+            if ask.state:
+                attached = checkpoints.attachment_names(task, checkpoint.namespace, checkpoint.label)
+                state_bytes += checkpoint.size + sum(size for _, size in attached.values())
+    return page, None

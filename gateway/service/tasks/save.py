@@ -1,0 +1,242 @@
+"""Saving a checkpoint, creating a task with its first, and attaching values to one."""
+
+import hashlib
+from typing import Any
+
+from gateway.model import limits
+from gateway.model.encoding import b64url, new_id, timestamp
+from gateway.model.errors import Conflict, Fenced, Gone, IntegrityError, InvalidValue, NotFound, TooLarge
+from gateway.model.jsonvalue import encode
+from gateway.model.requests import Attach, Attachment, Save
+from gateway.sealing import tree
+from gateway.sealing.changes import apply_changes
+from gateway.sealing.tree import Stored
+from gateway.service.core import actions, checkpoints, decisions, facts
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.compromised_keys import Distrusted
+from gateway.service.core.lease import require_good_standing, require_holder
+from gateway.service.core.records import LastSave
+from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
+from gateway.service.core.work import Scene
+from gateway.service.validation import require_state_size
+from gateway.storage.tables import checkpoints as rows
+from gateway.storage.tables import tasks
+
+_Item = tuple[str, Any, bool]
+"""An attachment's key, its redacted value, and whether it overwrites."""
+
+
+def save(scene: Scene, ask: Save) -> dict[str, Any]:
+    cleaner = Cleaner(scene)
+    if ask.lease is not None:
+        task = scene.task()
+        require_holder(scene, task, ask.lease)
+        if ask.scopes is not None and set(ask.scopes) != set(task.record.scopes):
+            raise InvalidValue("scopes are set when a task is created; leave them out, or have an operator change them")
+        return _save(scene, task, ask, cleaner, _about(scene, ask, cleaner), None)
+
+    existing = scene.find_task(scene.path["task"])
+    if existing is not None and not _retries_creation(scene, existing):
+        raise Fenced("the task exists, and this save has no lease; resume the task to get one, or pick another id")
+    about = _about(scene, ask, cleaner)
+    task, decision = (existing, None) if existing else _create(scene, ask, about)
+    return _save(scene, task, ask, cleaner, about, decision) | {"lease": task.lease}
+
+
+def attach(scene: Scene, ask: Attach) -> dict[str, Any]:
+    task, cleaner = scene.task(), Cleaner(scene)
+    require_holder(scene, task, ask.lease)
+    keys = [item.key for item in ask.items]
+    refuse_secret_ids(scene, namespace=ask.namespace, label=ask.label, attachment_key=keys)
+    _attach(scene, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
+    scene.record("attach", task)
+    return {"redactions": cleaner.redactions}
+
+
+def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
+    """Under the same path in both calls, so that one exemption covers both."""
+    return [
+        (item.key, cleaner.value(item.value, ("items", number, "value")), item.overwrite)
+        for number, item in enumerate(items)
+    ]
+
+
+def _attach(scene: Scene, task: OpenTask, namespace: str, label: str, items: list[_Item]) -> None:
+    attached = checkpoints.attachment_names(task, namespace, label)
+    for key, value, overwrite in items:
+        if overwrite or key not in attached:
+            stored = tree.store(task.family.chunks, value)
+            attached[key] = [stored.name, stored.size]
+    if len(attached) > limits.ATTACHMENTS:
+        raise TooLarge(f"a checkpoint may have {limits.ATTACHMENTS:,} attachments; put the rest in its state")
+    require_state_size(sum(size for _, size in attached.values()), scene.context.settings.limits, "the attachments")
+    task.index.put("attached", namespace, label, value=attached)
+
+
+def _save(
+    scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner, about: dict[str, Any], decision: str | None
+) -> dict[str, Any]:
+    record = task.record
+    state = _store_state(scene, task, ask, cleaner)
+    require_state_size(state.size, scene.context.settings.limits)
+    about |= {"size": state.size, "rules": _rules(scene)}
+    items = _cleaned(cleaner, ask.attach.items) if ask.attach else []
+    if ask.attach:  # what is attached may change later, so only this can tell a retry from a reused key
+        about["attach"] = b64url(task.family.cipher.mark("attach", encode([ask.attach.label, items]))[:12])
+    checkpoint_id = _checkpoint_id(scene, task)
+    checkpoint = _saved_before(scene, task, checkpoint_id, state, about)
+    if checkpoint is None:
+        _require_label_is_free_to_reuse(scene, task, ask)
+        spent = []
+        if not ask.namespace:
+            spent = actions.declare(task, about.get("record", {}))
+            record.instruction = None
+            record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
+        record.tags = about.get("tags", record.tags)
+        record.agent_type = about.get("agent", {}).get("type", record.agent_type)
+        place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
+        checkpoint = checkpoints.seal(
+            scene, task, about, decision, **place, state=state.name, saved_at=timestamp(scene.now), approvals=spent
+        )
+        if ask.attach:
+            label = checkpoint.label if ask.attach.label is None else ask.attach.label
+            _attach(scene, task, ask.namespace, label, items)
+    return {
+        "checkpoint_id": checkpoint.id,
+        "seq": checkpoint.seq,
+        "epoch": record.epoch,
+        "redactions": cleaner.redactions,
+    }
+
+
+def _about(scene: Scene, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
+    agent = ask.agent.model_dump(exclude_none=True) if ask.agent else {}
+    ids: dict[str, Any] = {"namespace": ask.namespace, "label": ask.label, "needs": ask.needs}
+    if ask.attach:
+        ids |= {"attachment_label": ask.attach.label, "attachment_key": [item.key for item in ask.attach.items]}
+    refuse_secret_ids(scene, agent=[*agent.values()], **ids)
+    about = {name: cleaner.field(name) for name in ("record", "metadata", "schema_version", "milestone", "tags")}
+    about |= {"agent": agent, "namespace": ask.namespace or None, "label": ask.label, "needs": ask.needs or None}
+    about = {name: value for name, value in about.items() if value is not None and value is not False and value != {}}
+    actions.actions_in(about.get("record", {}))  # refuses an action that has no digest, before any work is done
+    return about
+
+
+def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> Stored:
+    if ask.base is None or ask.changes is None:
+        return tree.store(task.family.chunks, cleaner.field("state"))
+    base = task.record.last_save
+    if base is None or not base.id == ask.base == task.record.head:
+        base = _earlier_base(scene, task, ask.base)
+    if base.rules != _rules(scene):
+        raise _unusable("the redaction rules have changed since the base checkpoint")
+    try:
+        return apply_changes(
+            task.family.chunks,
+            Stored(base.state, base.size),
+            ask.changes,
+            lambda value, path: cleaner.value(value, ("state", *path)),
+        )
+    except IntegrityError:
+        if not scene.locked:
+            raise
+        raise _unusable("the base checkpoint is damaged") from None
+
+
+def _earlier_base(scene: Scene, task: OpenTask, checkpoint_id: str) -> LastSave:
+    try:
+        base = checkpoints.load(scene, task, checkpoint_id)
+    except (Gone, NotFound):
+        raise _unusable("the base checkpoint is gone") from None
+    except Distrusted:
+        raise _unusable("the base checkpoint was sealed by a compromised key") from None
+    # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
+    if not _seen_by_holder(task, base):
+        raise _unusable("this lease has neither resumed nor saved the base checkpoint")
+    return LastSave(id=base.id, state=base.manifest.state, size=base.size, rules=base.about["rules"])
+
+
+def _seen_by_holder(task: OpenTask, checkpoint: Checkpoint) -> bool:
+    return checkpoint.seq > task.record.lease_seq or checkpoint.id == task.record.lease_checkpoint
+
+
+def _require_label_is_free_to_reuse(scene: Scene, task: OpenTask, ask: Save) -> None:
+    """A checkpoint that takes another's label takes its attachments too, which is as good as reading them."""
+    if ask.label is None or not checkpoints.attachment_names(task, ask.namespace, ask.label):
+        return
+    row = rows.find(scene.tx, task.uid, task.index.get("label", ask.namespace, ask.label) or _as_id(ask.label))
+    if (
+        row is not None
+        and not row.pruned
+        and not _seen_by_holder(task, earlier := checkpoints.opened(scene, task, row))
+    ):
+        decisions.require(scene, "inspect", task, facts.checkpoint_facts(task, earlier))
+
+
+def _as_id(label: str) -> str:
+    return label if label.startswith("ck_") and label.isascii() and label.isprintable() else ""
+
+
+def _unusable(cause: str) -> Conflict:
+    return Conflict(f"{cause}; send the whole state instead", code="base_unusable")
+
+
+def _rules(scene: Scene) -> str:
+    return scene.context.redactor.version[:16]
+
+
+def _checkpoint_id(scene: Scene, task: OpenTask) -> str:
+    """A retry arrives at the same id, so no table of keys is needed to recognise it."""
+    mark = scene.request_mark(task.family, task.uid)
+    return new_id("ck") if mark is None else f"ck_{mark}"
+
+
+def _saved_before(
+    scene: Scene, task: OpenTask, checkpoint_id: str, state: Stored, about: dict[str, Any]
+) -> Checkpoint | None:
+    row = scene.visit.call.idempotency_key and rows.find(scene.tx, task.uid, checkpoint_id)
+    if not row:
+        return None
+    earlier = checkpoints.opened(scene, task, row)
+    if earlier.manifest.state != state.name or encode(earlier.about) != encode(about):
+        raise InvalidValue(
+            "this Idempotency-Key was used for a different save; use a new key for each", code="idempotency_mismatch"
+        )
+    return earlier
+
+
+def _retries_creation(scene: Scene, task: OpenTask) -> bool:
+    if task.record.epoch != 1 or not task.accepts_lease(task.lease) or scene.caller.identity != task.record.holder:
+        return False
+    first = rows.find(scene.tx, task.uid, _checkpoint_id(scene, task))
+    if first is None or checkpoints.verified_manifest(scene, task, first).seq != 1:
+        return False
+    require_good_standing(scene)
+    return True
+
+
+def _create(scene: Scene, ask: Save, about: dict[str, Any]) -> tuple[OpenTask, str]:
+    name, caller = scene.path["task"], scene.caller
+    refuse_secret_ids(scene, task_id=name, scope=ask.scopes)
+    if ask.namespace:
+        raise InvalidValue("a task's first checkpoint is the one it resumes from; save it without a namespace")
+    scopes = sorted(set(caller.scopes if ask.scopes is None else ask.scopes))
+    asked = {"request": {"task_id": name, "scopes": scopes}, "claimed": facts.claims(about, about.get("tags", []))}
+    document = facts.policy_input(scene, "create", None, asked)
+    decision = decisions.ask(scene, document)
+    if not decision.allow:
+        decisions.record_decision(scene, None, document, decision, task=name)
+
+    # An owner that deletes a task and starts it again gets the same ledger, so that nothing is paid twice.
+    tenant = scene.tenant.name
+    deleted = (scene.open_task(row) for row in scene.rows(lambda tx: tasks.deleted(tx, tenant, name)))
+    own = [earlier for earlier in deleted if earlier.record.owner == caller.identity]
+    earlier = max(own, key=lambda earlier: (earlier.record.updated_at, earlier.record.family_version), default=None)
+    origin = encode([scene.context.keys.deployment, tenant, name, caller.identity.model_dump()])
+    family = earlier.family if earlier else scene.new_family(hashlib.sha256(origin).hexdigest())
+    people = {"owner": caller.identity, "holder": caller.identity, "principals": caller.subjects}
+    task = scene.new_task(family, name=name, scopes=scopes, **people)
+    if earlier:
+        task.inherit(earlier)
+    return task, decisions.record_decision(scene, task, document, decision).id

@@ -1,0 +1,158 @@
+"""Steering a task: pause, continue, rewind, hand off, end it, or change its scopes."""
+
+from typing import Any, NamedTuple
+
+from gateway.model.errors import InvalidValue
+from gateway.model.events import Event
+from gateway.model.identity import Identity
+from gateway.model.requests import Complete, Handoff, NewOwner, Noted, Rewind, SetScopes
+from gateway.service.core import actions, checkpoints, log
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.context import GATEWAY
+from gateway.service.core.decisions import Allowed, require
+from gateway.service.core.facts import checkpoint_facts
+from gateway.service.core.lease import require_lease
+from gateway.service.core.redact_input import clean_note, note_detail, refuse_secret_ids, refuse_token_as_subject
+from gateway.service.core.work import Scene
+from gateway.service.tasks.reading import telling_only_viewers
+from gateway.service.tasks.views import summary
+from gateway.storage.tables import checkpoints as checkpoint_rows
+from gateway.storage.tables import events
+
+
+def pause(scene: Scene, _: Noted) -> dict[str, Any]:
+    task = scene.task(checked=False)
+    pause_if_put_back(scene, task)
+    allowed = require(scene, "pause", task)
+    task.fence()
+    task.record.status = "paused"
+    return _steered(scene, task, allowed)
+
+
+def continue_(scene: Scene, _: Noted) -> dict[str, Any]:
+    task = scene.task()
+    allowed = require(scene, "continue", task)
+    task.record.status = "active"
+    _instruct(scene, task)
+    return _steered(scene, task, allowed)
+
+
+def terminate(scene: Scene, _: Noted) -> dict[str, Any]:
+    task = scene.task()
+    allowed = require(scene, "terminate", task)
+    task.record.status = "terminated"
+    return _steered(scene, task, allowed, approvals=close(task))
+
+
+def complete(scene: Scene, ask: Complete) -> dict[str, Any]:
+    task = scene.task()
+    if ask.lease is not None and task.record.status != "completed":  # completing ends the lease, and may be retried
+        require_lease(scene, task, ask.lease)
+    allowed = require(scene, "complete", task)
+    task.record.status = "completed"
+    return _steered(scene, task, allowed, approvals=close(task))
+
+
+def rewind(scene: Scene, ask: Rewind) -> dict[str, Any]:
+    task = scene.task()
+    with telling_only_viewers(scene, task):
+        target = checkpoints.load(scene, task, ask.checkpoint_id)
+    allowed = require(scene, "rewind", task, checkpoint_facts(task, target), checkpoint=target.id)
+    require_main_line(target)
+    if scene.caller.identity != task.record.owner:
+        _abandon_all_after(task, target)
+    task.fence()
+    task.record.status = "active"
+    checkpoints.set_head(task, "", target.id)
+    _instruct(scene, task)
+    ended = actions.go_back_to(task, target.record)
+    return _steered(scene, task, allowed, checkpoint=target.id, approvals=ended or None)
+
+
+def handoff(scene: Scene, ask: Handoff) -> dict[str, Any]:
+    task = scene.task()
+    to = ask.to if isinstance(ask.to, NewOwner) else NewOwner(subject=ask.to)
+    refuse_token_as_subject(scene, to.issuer, to.subject, to.on_behalf_of)
+    owner = Identity(issuer=to.issuer or task.record.owner.issuer, subject=to.subject, on_behalf_of=to.on_behalf_of)
+    allowed = require(scene, "handoff", task, {"request": {"to": owner.model_dump()}})
+    _instruct(scene, task)
+    task.fence()
+    task.record.owner, task.record.handed_off = owner, True
+    task.add_principals(owner.subjects)
+    return _steered(scene, task, allowed, target=owner)
+
+
+def set_scopes(scene: Scene, ask: SetScopes) -> dict[str, Any]:
+    task, scopes = scene.task(), sorted(set(ask.scopes))
+    refuse_secret_ids(scene, scope=scopes)
+    allowed = require(scene, "set_scopes", task, {"request": {"scopes": scopes}})
+    task.record.scopes = scopes
+    task.record.revision += 1
+    return _steered(scene, task, allowed)
+
+
+def close(task: OpenTask) -> list[str] | None:
+    """Leave nothing for a holder or an approver to act on. Returns the approvals that ended."""
+    task.fence()
+    task.record.declared, task.record.requested, task.record.started = [], [], []
+    return actions.end_approvals(task) or None
+
+
+def require_main_line(checkpoint: Checkpoint) -> None:
+    if checkpoint.namespace:
+        raise InvalidValue("a task cannot carry on from a checkpoint in a namespace; pick one that has none")
+
+
+class Counts(NamedTuple):
+    """What a task's record must have reached."""
+
+    version: int
+    epoch: int
+    seq: int
+
+
+def pause_if_put_back(scene: Scene, task: OpenTask, logged: Counts | None = None, found: str | None = None) -> bool:
+    """If the task's records are older than its events, bring their counts up to date and stop it for review.
+
+    A scrub reads the whole log, and so sees more than the task's own rows show. It gives the counts, and its reason.
+    """
+    record, family = task.record, task.family
+    rows = events.after_version(scene.tx, task.uid, record.version)
+    unseen = [Event.model_validate_json(row.leaf) for row in rows if log.is_authentic(scene.tenant.cipher, row)]
+    if not (found or unseen) and record.family_version <= family.record.version:
+        return False
+    logged = logged or Counts(0, 0, 0)
+    record.version = max([record.version, logged.version, *(event.task_version or 0 for event in unseen)])
+    record.epoch = max([record.epoch, logged.epoch, *(event.epoch or 0 for event in unseen)])
+    record.seq = max(record.seq, logged.seq, checkpoint_rows.last_seq(scene.tx, task.uid))
+    family.record.version, family.changed = max(family.record.version, record.family_version), True
+    task.stop_for_review()
+    scene.record("steer", task, operation="pause", actor=GATEWAY, reasons=[found or "records_put_back"])
+    scene.gated = scene.witnessed = True
+    return True
+
+
+def _instruct(scene: Scene, task: OpenTask) -> None:
+    task.record.instruction = clean_note(scene) or task.record.instruction
+    task.reviewed(scene.visit.call.route, scene.caller.identity, scene.now)
+
+
+def _abandon_all_after(task: OpenTask, target: Checkpoint) -> None:
+    record = task.record
+    if target.id != record.head:
+        # What was attached to it is the output of the very step that is being undone.
+        task.index.put("attached", "", target.label, value=None)
+    # Going back to an abandoned checkpoint reclaims the way there.
+    ranges = [
+        (target.seq + 1, last) if first <= target.seq <= last else (first, last) for first, last in record.abandoned
+    ]
+    ranges.append((target.seq + 1, record.seq))
+    record.abandoned = [(first, last) for first, last in dict.fromkeys(ranges) if first <= last]
+
+
+def _steered(scene: Scene, task: OpenTask, allowed: Allowed, **members: Any) -> dict[str, Any]:
+    detail = note_detail(clean_note(scene))
+    scene.record("steer", task, detail, operation=scene.visit.call.route, decision=allowed.id, **members)
+    scene.witnessed = True
+    return summary(task)

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL: transactions, migrations and moving between the two."""

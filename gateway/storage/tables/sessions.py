@@ -1,0 +1,23 @@
+"""The console's sessions and one-time links. A row is named by the hash of a secret that is stored nowhere."""
+
+import sqlalchemy as sa
+
+from gateway.storage.database.transactions import Row, Transaction
+from gateway.storage.tables.schema import sessions
+
+
+def insert(tx: Transaction, name: str, tenant: str, expires_at: int, record: bytes) -> None:
+    tx.execute(sessions.insert().values(name=name, tenant=tenant, expires_at=expires_at, record=record))
+
+
+def find(tx: Transaction, name: str) -> Row | None:
+    return tx.execute(sa.select(sessions).where(sessions.c.name == name)).first()
+
+
+def delete(tx: Transaction, name: str) -> bool:
+    """True for exactly one of any number of rivals."""
+    return tx.execute(sessions.delete().where(sessions.c.name == name)).rowcount == 1
+
+
+def delete_expired(tx: Transaction, now: int) -> None:
+    tx.execute(sessions.delete().where(sessions.c.expires_at < now))

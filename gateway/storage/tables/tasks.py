@@ -1,0 +1,112 @@
+"""Families' and tasks' rows. The family is the unit of locking: its tasks share chunks and one effect ledger."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from gateway.storage.database.statements import Prepared
+from gateway.storage.database.transactions import Row, Transaction
+from gateway.storage.tables.schema import checkpoints, events, families, index_nodes, tasks
+
+_IS_FAMILY = families.c.family == sa.bindparam("which")
+_LIVE = tasks.c.live == sa.true()
+_IN_TENANT = (
+    sa.select(tasks.c.uid, tasks.c.name, tasks.c.family, tasks.c.record)
+    .add_columns(families.c.wrapped_key, families.c.record.label("shared"))
+    .outerjoin_from(tasks, families, tasks.c.family == families.c.family)
+    .where(tasks.c.tenant == sa.bindparam("tenant"))
+)
+_NAMED = _IN_TENANT.where(tasks.c.name == sa.bindparam("name"))
+_FIND = Prepared(_NAMED.where(_LIVE))
+_BY_UID = Prepared(_IN_TENANT.where(tasks.c.uid == sa.bindparam("uid")))
+_DELETED = Prepared(_NAMED.where(tasks.c.status == "deleted").order_by(tasks.c.uid))
+_INSERT = Prepared(tasks.insert())
+_UPDATE = Prepared(tasks.update().where(tasks.c.uid == sa.bindparam("which")))
+_LOCK_FAMILY = Prepared(sa.select(families.c.family).where(_IS_FAMILY).with_for_update())
+_INSERT_FAMILY = Prepared(families.insert())
+_UPDATE_FAMILY = Prepared(families.update().where(_IS_FAMILY))
+
+
+def find(tx: Transaction, tenant: str, name: str) -> Row | None:
+    row: Row | None = _FIND.first(tx, {"tenant": tenant, "name": name})
+    return row
+
+
+def by_uid(tx: Transaction, tenant: str, uid: str) -> Row | None:
+    row: Row | None = _BY_UID.first(tx, {"tenant": tenant, "uid": uid})
+    return row
+
+
+def deleted(tx: Transaction, tenant: str, name: str) -> list[Row]:
+    """Earlier tasks of this name whose family has not been erased."""
+    return _DELETED.all(tx, {"tenant": tenant, "name": name})
+
+
+def ever_named(tx: Transaction, tenant: str, name: str) -> bool:
+    """Whether a task has, or once had, this name. Deleted and erased ones count."""
+    return tx.execute(_NAMED.limit(1), {"tenant": tenant, "name": name}).first() is not None
+
+
+def families_after(tx: Transaction, tenant: str, after: str, limit: int) -> list[str]:
+    """Those that a task belongs to, whether or not they have a row."""
+    found = sa.select(tasks.c.family).where(tasks.c.tenant == tenant, tasks.c.family > after).distinct()
+    return list(tx.scalars(found.order_by(tasks.c.family).limit(limit)))
+
+
+def in_family_with_columns(tx: Transaction, tenant: str, family: str) -> list[Row]:
+    found = _IN_TENANT.add_columns(tasks.c.live, tasks.c.status).where(tasks.c.family == family)
+    return list(tx.execute(found.order_by(tasks.c.uid), {"tenant": tenant}))
+
+
+def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
+    """Deleted tasks too."""
+    return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
+
+
+def page(tx: Transaction, tenant: str, after: str, limit: int, **equal: str | bool | None) -> list[Row]:
+    conditions = [tasks.c[column] == value for column, value in equal.items() if value is not None]
+    statement = _IN_TENANT.where(_LIVE, tasks.c.name > after, *conditions).order_by(tasks.c.name).limit(limit)
+    return list(tx.execute(statement, {"tenant": tenant}))
+
+
+def insert(tx: Transaction, **columns: Any) -> None:
+    _INSERT.run(tx, columns)
+
+
+def update(tx: Transaction, uid: str, **columns: Any) -> None:
+    _UPDATE.run(tx, {"which": uid, **columns})
+
+
+def list_active_as_paused(tx: Transaction, tenant: str) -> None:
+    tx.execute(tasks.update().where(tasks.c.tenant == tenant, tasks.c.status == "active").values(status="paused"))
+
+
+def has_row_locks(tx: Transaction) -> bool:
+    """SQLite's one writer holds every lock already."""
+    return tx.dialect.name != "sqlite"
+
+
+def lock_family(tx: Transaction, family: str) -> None:
+    if has_row_locks(tx):
+        _LOCK_FAMILY.all(tx, {"which": family})
+
+
+def insert_family(tx: Transaction, **columns: Any) -> None:
+    _INSERT_FAMILY.run(tx, columns)
+
+
+def update_family(tx: Transaction, family: str, **columns: Any) -> None:
+    _UPDATE_FAMILY.run(tx, {"which": family, **columns})
+
+
+def erase_family(tx: Transaction, tenant: str, family: str) -> bool:
+    """Destroy the key and the records that it sealed. Seals and events stay, so the log still verifies."""
+    is_keyed = sa.and_(families.c.family == family, families.c.tenant == tenant, families.c.wrapped_key.is_not(None))
+    if not tx.execute(families.update().where(is_keyed).values(wrapped_key=None, record=None, untidy=True)).rowcount:
+        return False
+    uids = sa.select(tasks.c.uid).where(tasks.c.family == family)
+    tx.execute(index_nodes.delete().where(sa.or_(index_nodes.c.owner == family, index_nodes.c.owner.in_(uids))))
+    tx.execute(events.update().where(events.c.task_uid.in_(uids)).values(detail=None))
+    tx.execute(checkpoints.update().where(checkpoints.c.task_uid.in_(uids)).values(pruned=True))
+    tx.execute(tasks.update().where(tasks.c.family == family).values(live=None, status="erased", record=None))
+    return True

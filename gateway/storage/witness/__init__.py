@@ -1,0 +1,1 @@
+"""Where the witness is kept: a folder. `storage.objects` adds S3 and GCS."""
