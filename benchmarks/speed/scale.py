@@ -13,8 +13,8 @@ from gateway.model.identity import Identity
 from gateway.model.transport import Call
 from gateway.service.core import checkpoints, commit
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.context import Visit
-from gateway.service.core.work import Scene
+from gateway.service.core.context import Request
+from gateway.service.core.work import UnitOfWork
 from gateway.service.service import Service
 from gateway.settings import load_settings
 
@@ -44,30 +44,30 @@ def _fill(folder: Path, share: float) -> None:
     """Real sealed rows and a real tree, written a thousand to a transaction, since one at a time would take hours."""
     owner = Identity(issuer="local", subject="other")
 
-    def save(scene: Scene, task: OpenTask) -> None:
+    def save(work: UnitOfWork, task: OpenTask) -> None:
         about = {"size": 26, "rules": "", "record": RECORD}
-        place = {"checkpoint": new_id("ck"), "parent": task.record.head or None, "saved_at": timestamp(scene.now)}
-        checkpoints.seal(scene, task, about, None, **place, state=task.family.put(new_id("s")))
+        place = {"checkpoint": new_id("ck"), "parent": task.authority.head or None, "saved_at": timestamp(work.now)}
+        checkpoints.seal(work, task, about, None, **place, state=task.family.put(new_id("s")))
 
-    def add_task(scene: Scene, _: OpenTask) -> None:
+    def add_task(work: UnitOfWork, _: OpenTask) -> None:
         name = new_id("task")
-        save(scene, scene.new_task(scene.new_family(name), name=name, owner=owner, principals=["other"], scopes=[]))
+        save(work, work.new_task(work.new_family(name), name=name, owner=owner, principals=["other"], scopes=[]))
 
-    def revoke(scene: Scene, _: OpenTask) -> None:
-        scene.tenant.put_revocation({"id": new_id("rv"), "subject": new_id("agent"), "issuer": None, "at": scene.now})
+    def revoke(work: UnitOfWork, _: OpenTask) -> None:
+        work.tenant.put_revocation({"id": new_id("rv"), "subject": new_id("agent"), "issuer": None, "at": work.now})
 
-    def attach(scene: Scene, task: OpenTask) -> None:
-        scene.record("attach", task)
+    def attach(work: UnitOfWork, task: OpenTask) -> None:
+        work.emit("attach", task)
 
-    def in_batches(step: Callable[[Scene, OpenTask], None], count: int) -> None:
-        def batch(scene: Scene) -> None:
-            task, scene.witnessed = scene.task(), True
+    def in_batches(step: Callable[[UnitOfWork, OpenTask], None], count: int) -> None:
+        def batch(work: UnitOfWork) -> None:
+            task, work.witnessed = work.task(), True
             for _ in range(min(_BATCH, count)):
-                step(scene, task)
+                step(work, task)
 
         while count > 0:
             commit.run(
-                service.context, Visit.by_gateway("default", Call("fill", {"task": "measured"})), batch, locked=True
+                service.context, Request.by_gateway("default", Call("fill", {"task": "measured"})), batch, locked=True
             )
             count -= _BATCH
 

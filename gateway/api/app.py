@@ -3,7 +3,7 @@
 from fastapi import FastAPI, Request, Response
 
 from gateway.api import openapi, problems
-from gateway.api.endpoints import PRIVATE, Door, Endpoint, json_response
+from gateway.api.endpoints import PRIVATE, Admission, Endpoint, json_response
 from gateway.api.metrics import CONTENT_TYPE, Metrics
 from gateway.api.observing import Observing
 from gateway.api.rate_limits import RateLimiter
@@ -23,9 +23,9 @@ def create_app(service: Service, metrics: Metrics | None = None, limiter: RateLi
     app.state.draining = False
     problems.install(app)
     app.add_middleware(Observing, metrics=counted, proxies=settings.trusted_proxies)
-    door = Door(service, limiter or RateLimiter.from_settings(settings))
+    admission = Admission(service, limiter or RateLimiter.from_settings(settings))
     for name, route in ROUTES.items():
-        app.router.add_route(route.path, Endpoint(door, name, route), [route.method], name)  # type: ignore[arg-type]
+        app.router.add_route(route.path, Endpoint(admission, name, route), [route.method], name)  # type: ignore[arg-type]
 
     # These run in FastAPI's own threads, so they answer while every thread of the API is busy.
     def public_keys(_: Request) -> Response:

@@ -32,7 +32,7 @@ _FAMILIAR_TOKENS = 4096
 _T = TypeVar("_T")
 
 
-class Door:
+class Admission:
     """What the endpoints share."""
 
     def __init__(self, service: Service, limiter: RateLimiter | None) -> None:
@@ -66,32 +66,32 @@ class Door:
 
 
 class Endpoint:
-    def __init__(self, door: Door, name: str, route: Route) -> None:
-        self._door = door
+    def __init__(self, admission: Admission, name: str, route: Route) -> None:
+        self._admission = admission
         self._name = name
         self._route = route
         self._takes_body = route.request is not None and route.method != "GET"
-        state_bytes = door.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
+        state_bytes = admission.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
         self._body_limit = state_bytes + limits.SMALL_BODY_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, visit = Request(scope, receive), visit_of(scope)
         visit.route = self._name
         token = _bearer(request)
-        visit.tenant = (await self._door.admit(token)).tenant
+        visit.tenant = (await self._admission.admit(token)).tenant
         body = await _body(request, self._body_limit) if self._takes_body else bytearray()
-        response = await self._door.in_thread(self._answer, request, token, body)
+        response = await self._admission.in_thread(self._answer, request, token, body)
         await response(scope, receive, send)
 
     def _answer(self, request: Request, token: str, body: bytearray) -> Response:
-        name, route, caller = self._name, self._route, self._door.authenticate(token)
+        name, route, caller = self._name, self._route, self._admission.authenticate(token)
         if route.method == "GET":
             fields: Any = _query(request)
         else:
             fields = jsonvalue.parse(body) if body and not body.isspace() else {}
             body.clear()
         call = Call(name, request.path_params, fields, request.headers.get("idempotency-key"))
-        result = self._door.service.call(call, caller, visit_of(request.scope).source)
+        result = self._admission.service.call(call, caller, visit_of(request.scope).source)
         if isinstance(result, Iterator):
             return StreamingResponse(_batched(result), media_type="application/jsonl", headers=PRIVATE)
         if result is None:

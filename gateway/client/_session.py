@@ -12,7 +12,7 @@ from pydantic import SecretStr, ValidationError
 
 from gateway.client._flows import Flow, Runtime
 from gateway.client._secrets import Secrets
-from gateway.client._transports import Setback, Transport
+from gateway.client._transports import RetryableError, Transport
 from gateway.model import jsonvalue
 from gateway.model.errors import (
     Denied,
@@ -108,24 +108,24 @@ class Session:
             token = yield from self._identity()
             try:
                 return (yield self.transport.send(call, token))
-            except Setback as failure:
-                setback = failure
+            except RetryableError as failure:
+                retryable = failure
             except Unavailable as error:
-                setback = Setback(error)
+                retryable = RetryableError(error)
             except NotFound:
                 if call.route == "withdraw" and maybe_applied:
                     return None  # an earlier attempt withdrew it
                 raise
-            maybe_applied |= setback.maybe_applied and not isinstance(setback.error, PolicyUnavailable)
-            if isinstance(setback.error, RollbackDetected):
-                raise setback.error
+            maybe_applied |= retryable.maybe_applied and not isinstance(retryable.error, PolicyUnavailable)
+            if isinstance(retryable.error, RollbackDetected):
+                raise retryable.error
             if maybe_applied and call.route in _UNREPEATABLE:
-                setback.error.add_note(f"The {call.route} may have been applied. Look before you repeat it.")
-                raise setback.error
-            if retries_left <= 0 or setback.retry_after > _LONGEST_RETRY_AFTER:
-                raise setback.error
+                retryable.error.add_note(f"The {call.route} may have been applied. Look before you repeat it.")
+                raise retryable.error
+            if retries_left <= 0 or retryable.retry_after > _LONGEST_RETRY_AFTER:
+                raise retryable.error
             retries_left -= 1
-            yield self.runtime.sleep(max(next(pauses), setback.retry_after))
+            yield self.runtime.sleep(max(next(pauses), retryable.retry_after))
 
     def _identity(self) -> Flow[str]:
         token = (yield self.token()) if callable(self.token) else self.token

@@ -35,7 +35,7 @@ class Transport(Protocol):
     def close(self) -> Any: ...
 
 
-class Setback(Exception):
+class RetryableError(Exception):
     """A failure that may pass, with what the wire said about trying again."""
 
     def __init__(self, error: GatewayError, *, maybe_applied: bool = True, retry_after: float = 0) -> None:
@@ -80,7 +80,7 @@ class _Http:
             yield
         except httpx.RequestError as error:
             unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
-            raise Setback(Unavailable(self._explain(error, unsent)), maybe_applied=not unsent) from None
+            raise RetryableError(Unavailable(self._explain(error, unsent)), maybe_applied=not unsent) from None
 
     def _explain(self, error: httpx.RequestError, unsent: bool) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -107,7 +107,7 @@ class _Http:
         else:
             error = self._foreign(status)
         if status in _BUSY:
-            raise Setback(error, retry_after=_retry_after(response.headers.get("retry-after", "0")))
+            raise RetryableError(error, retry_after=_retry_after(response.headers.get("retry-after", "0")))
         raise error
 
     def _foreign(self, status: int) -> GatewayError:

@@ -34,7 +34,7 @@ class Chunks:
         stored = self._fetch(wanted) if wanted else {}
 
         def open_one(name: str) -> None:
-            content = self._cipher.open("chunk", name, stored.get(name))
+            content = self._cipher.decrypt("chunk", name, stored.get(name))
             # This ties the content to the signed manifest, even against someone who has the family's key.
             if self._name(content) != name:
                 raise damaged("chunk")
@@ -43,7 +43,7 @@ class Chunks:
         _for_each(list(wanted), open_one)
         return found
 
-    def seal_added(self) -> dict[str, bytes]:
+    def encrypt_added(self) -> dict[str, bytes]:
         """Seal what the store lacks. A damaged copy counts as lacking, so a new save never rests on one."""
         stored = self._fetch(self._added.keys()) if self._added else {}
         sealed = {}
@@ -51,19 +51,19 @@ class Chunks:
         def seal_one(name: str) -> None:
             content = self._added.pop(name)
             if name not in stored or not self._holds(name, stored[name], content):
-                sealed[name] = self._cipher.seal("chunk", name, content)
+                sealed[name] = self._cipher.encrypt("chunk", name, content)
 
         _for_each(list(self._added), seal_one)
         return sealed
 
     def _holds(self, name: str, sealed: object, content: bytes) -> bool:
         try:
-            return self._cipher.open("chunk", name, sealed) == content
+            return self._cipher.decrypt("chunk", name, sealed) == content
         except IntegrityError:
             return False
 
     def _name(self, content: bytes) -> str:
-        return b64url(self._cipher.mark("chunk", content)[:16])
+        return b64url(self._cipher.mac("chunk", content)[:16])
 
 
 def _for_each(names: list[str], work: Callable[[str], None]) -> None:

@@ -47,12 +47,12 @@ class Cipher:
         derived = HKDF(hashes.SHA256(), length=64, salt=None, info=self._scope).derive(key)
         self._encryption_key, self._hash_key = derived[:32], derived[32:]
 
-    def seal(self, purpose: str, name: str, plaintext: bytes) -> bytes:
+    def encrypt(self, purpose: str, name: str, plaintext: bytes) -> bytes:
         header = _FORMAT + os.urandom(_NONCE_END - 1)
         compressed = _codecs.compressor.compress(plaintext)
         return header + self._aead(header).encrypt(header[_SALT_END:], compressed, self._context(purpose, name))
 
-    def open(self, purpose: str, name: str, sealed: object) -> bytes:
+    def decrypt(self, purpose: str, name: str, sealed: object) -> bytes:
         """`sealed` is whatever the store returned, which may be nothing, or not bytes at all."""
         if not isinstance(sealed, bytes) or len(sealed) < _NONCE_END or not sealed.startswith(_FORMAT):
             raise damaged(purpose)
@@ -63,7 +63,7 @@ class Cipher:
             raise damaged(purpose) from None
         return _codecs.decompressor.decompress(compressed)
 
-    def mark(self, purpose: str, data: bytes) -> bytes:
+    def mac(self, purpose: str, data: bytes) -> bytes:
         """A keyed hash: equal for equal data, and no help in guessing it."""
         return hmac.digest(self._hash_key, purpose.encode() + b"\0" + data, "sha256")
 

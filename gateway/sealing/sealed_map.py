@@ -59,11 +59,11 @@ class SealedMap:
             yield from node.get("entries", {}).values()
             waiting += [(prefix + digit, below) for digit, below in node.get("children", {}).items()]
 
-    def seal_changes(self) -> dict[str, bytes]:
+    def encrypt_changes(self) -> dict[str, bytes]:
         """The rows to write, by prefix. `pointer` then names the new root."""
         rows = {}
         for prefix in sorted(self._changed, key=len, reverse=True):
-            rows[prefix] = self._cipher.seal("index", f"{self._owner}/{prefix}", _encoded(self._nodes[prefix]))
+            rows[prefix] = self._cipher.encrypt("index", f"{self._owner}/{prefix}", _encoded(self._nodes[prefix]))
             if prefix:
                 self._nodes[prefix[:-1]]["children"][prefix[-1]] = _pointer(rows[prefix])
             else:
@@ -72,7 +72,7 @@ class SealedMap:
         return rows
 
     def _slot(self, key: tuple[str, ...]) -> str:
-        return self._cipher.mark("index", orjson.dumps([self._owner, *key]))[:16].hex()
+        return self._cipher.mac("index", orjson.dumps([self._owner, *key]))[:16].hex()
 
     def _leaf(self, slot: str) -> str:
         prefix, pointer = "", self.pointer
@@ -93,7 +93,7 @@ class SealedMap:
                 row = self._rows.get(prefix)
                 if not isinstance(row, bytes) or _pointer(row) != pointer:
                     raise damaged("index")
-                self._nodes[prefix] = _decoded(self._cipher.open("index", f"{self._owner}/{prefix}", row))
+                self._nodes[prefix] = _decoded(self._cipher.decrypt("index", f"{self._owner}/{prefix}", row))
         return self._nodes[prefix]
 
     def _split(self, prefix: str) -> None:

@@ -18,11 +18,11 @@ from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.background.sequencer import Sequencer
 from gateway.service.core import commit, effects, fast_save, grants, resources, resume
-from gateway.service.core.context import Context, Visit
+from gateway.service.core.context import Context, Request
 from gateway.service.core.data_keys import DataKeys
 from gateway.service.core.facts import INPUT_VERSION
-from gateway.service.core.witness import Witnessing
-from gateway.service.core.work import Scene
+from gateway.service.core.witness import TenantWitness
+from gateway.service.core.work import UnitOfWork
 from gateway.service.evidence import export
 from gateway.service.recovery import restore
 from gateway.service.retention import legal_hold, removal
@@ -33,7 +33,7 @@ from gateway.settings import Settings
 from gateway.storage.database import migrate
 from gateway.storage.opening import open_storage
 
-USE_CASES: dict[str, Callable[[Scene, Any], Any]] = {
+USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "save": save.save,
     "attach": save.attach,
     "request_token": resume.request_token,
@@ -97,7 +97,7 @@ class Service:
             opened.callback(policy.close)
             self._authenticator = Authenticator(settings.identity, keys, keys.deployment, clock)
             opened.callback(self._authenticator.close)
-            witness = Witnessing(storage.witness, keys)
+            witness = TenantWitness(storage.witness, keys)
             self.context = Context(settings, clock, keys, DataKeys(keys), storage, witness, policy, redactor, resolvers)
             self.sequencer = Sequencer(self.context)
             opened.callback(self.sequencer.stop)
@@ -131,11 +131,11 @@ class Service:
 
     def call(self, call: Call, caller: Caller, source: str) -> Any:
         """Answer a call from an authenticated caller: with JSON that may hold `RawJson`, or with an export's lines."""
-        return self._answer(Visit(caller, source, replace(call, path=dict(call.path))))
+        return self._answer(Request(caller, source, replace(call, path=dict(call.path))))
 
     def call_beside_keys(self, call: Call, tenant: str) -> Any:
         """For `export` and `acknowledge_restore`, which need no identity when run by whoever holds the keys."""
-        return self._answer(Visit.by_gateway(tenant, call))
+        return self._answer(Request.by_gateway(tenant, call))
 
     def check_ready(self) -> None:
         """Raise unless the stores answer, and OPA refuses a request that it should."""
@@ -145,21 +145,23 @@ class Service:
         self.context.storage.witness.read("probe.json")
         require_a_refusal(self.context.policy)
 
-    def _answer(self, visit: Visit) -> Any:
-        route = visit.call.route
-        request, size = validated(visit.call, self.context.settings.limits)
+    def _answer(self, request: Request) -> Any:
+        route = request.call.route
+        ask, size = validated(request.call, self.context.settings.limits)
 
-        def use_case(scene: Scene) -> Any:
-            return USE_CASES[route](scene, request)
+        def use_case(work: UnitOfWork) -> Any:
+            return USE_CASES[route](work, ask)
 
-        if fast_save.applies(self.context, visit, size) and (answer := fast_save.run(self.context, visit, use_case)):
+        if fast_save.applies(self.context, request, size) and (
+            answer := fast_save.run(self.context, request, use_case)
+        ):
             return answer
         try:
-            answer = commit.run(self.context, visit, use_case, locked=route == "acknowledge_restore")
+            answer = commit.run(self.context, request, use_case, locked=route == "acknowledge_restore")
         except (NotFound, Gone, Conflict, Denied):
             # A task that is missing or fenced only because of a restore must not look like an ordinary one.
             if route not in _GO_ON_AFTER_A_ROLLBACK:
-                commit.require_no_rollback(self.context, visit.caller.tenant)
+                commit.require_no_rollback(self.context, request.caller.tenant)
             raise
         # An export that cannot be made fails here, before a shell has begun to send it.
         return chain([next(answer)], answer) if route == "export" else answer

@@ -49,7 +49,7 @@ def put_back_the_policy_of_the_time(folder):
     with Service(load_settings(folder)) as service, service.context.storage.database.read() as tx:
         tenant = Tenant.open(service.context, tx, "default", lock=False)
         digest = tenant.record.policy
-        files = unpack(tenant.cipher.open("policy", digest, tenants.policy(tx, "default", digest)))
+        files = unpack(tenant.cipher.decrypt("policy", digest, tenants.policy(tx, "default", digest)))
     shutil.rmtree(folder / "policies")
     (folder / "policies").mkdir()
     for name, content in files.items():

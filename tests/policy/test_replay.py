@@ -84,7 +84,7 @@ def test_whatever_was_tampered_with_is_damaged_and_never_erased(own_gateway):
         rows = {row.id: row for row in tx.execute(sa.select(events))}
         reads, pays = (decision_log.tasks.find(tx, "default", name) for name in ("reads", "pays"))
         cipher = context.data_keys.cipher(reads.wrapped_key, "default", reads.family)
-        resealed = cipher.seal("event detail", token.event.id, bytes(16) + encode({"input": {}, "result": {}}))
+        resealed = cipher.encrypt("event detail", token.event.id, bytes(16) + encode({"input": {}, "result": {}}))
         for entry, change in [
             (effect, {"leaf": rows[effect.row_id].leaf.replace(b'"allow"', b'"deny"')}),
             (resume, {"detail": rows[created.row_id].detail}),

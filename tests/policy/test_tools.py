@@ -107,7 +107,7 @@ def test_tests_do_not_reach_the_network(folder):
 
 
 def test_default_folder_is_the_wheels_copy_or_else_the_checkouts(tmp_path, monkeypatch):
-    monkeypatch.setattr(tools, "__file__", str(tmp_path / "gateway/policy/tools.py"))
+    monkeypatch.setattr(tools, "__file__", str(tmp_path / "gateway/policy/tooling/tools.py"))
     assert tools.default_policy_folder() == tmp_path / "policies"
     (tmp_path / "gateway/default_policies").mkdir(parents=True)
     assert tools.default_policy_folder() == tmp_path / "gateway/default_policies"

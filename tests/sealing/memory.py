@@ -21,9 +21,9 @@ class Memory:
 
     def commit(self, chunks):
         """Returns how many bytes of content were new."""
-        sealed = chunks.seal_added()
+        sealed = chunks.encrypt_added()
         self.rows |= sealed
-        return sum(len(self.cipher.open("chunk", name, data)) for name, data in sealed.items())
+        return sum(len(self.cipher.decrypt("chunk", name, data)) for name, data in sealed.items())
 
     def store(self, value):
         chunks = self.chunks()

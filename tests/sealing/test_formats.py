@@ -70,7 +70,9 @@ def test_both_readers_find_the_state_in_the_vectors():
     contents = {name: content.encode() for name, content in CHUNKS.items()}
     sealed = base64.b64decode(SEALED["sealed"])
     assert unsealed("chunk", SEALED["name"], sealed) == contents[SEALED["name"]]
-    rows = {name: CIPHER.seal("chunk", name, content) for name, content in contents.items()} | {SEALED["name"]: sealed}
+    rows = {name: CIPHER.encrypt("chunk", name, content) for name, content in contents.items()} | {
+        SEALED["name"]: sealed
+    }
     for member, text in [("state", b'{"step":3,"log":["a","b","c"]}'), ("about", b'{"size":30}')]:
         root = MANIFEST[member]
         assert tree.read(Chunks(CIPHER, lambda names: rows), root) == text_of(contents, root) == text
@@ -82,7 +84,7 @@ def test_the_pages_reader_reads_what_the_gateway_writes(monkeypatch):
     for value in (any_value(rng, 2000) for _ in range(30)):
         chunks = Chunks(CIPHER, lambda names: {})
         root = tree.store(chunks, value).name
-        contents = {name: unsealed("chunk", name, sealed) for name, sealed in chunks.seal_added().items()}
+        contents = {name: unsealed("chunk", name, sealed) for name, sealed in chunks.encrypt_added().items()}
         assert json.loads(text_of(contents, root)) == value
 
 

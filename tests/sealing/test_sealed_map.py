@@ -19,7 +19,7 @@ class Rows(dict):
         return SealedMap(CIPHER, owner, self.pointer, self._fetch)
 
     def commit(self, opened):
-        self.update(opened.seal_changes())
+        self.update(opened.encrypt_changes())
         self.pointer = opened.pointer
 
     def fill(self, entries):
@@ -98,4 +98,4 @@ def test_one_change_to_a_large_map_takes_one_fetch_and_a_few_rows():
     rows = Rows().fill({str(number): number for number in range(5000)})
     opened = rows.open()
     opened.put("17", value="changed")
-    assert (rows.fetches, len(opened.seal_changes())) == (1, 3)
+    assert (rows.fetches, len(opened.encrypt_changes())) == (1, 3)

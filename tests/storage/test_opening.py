@@ -82,7 +82,7 @@ def test_a_missing_driver_names_its_extra(opened, monkeypatch, settings, driver,
 
 def test_the_default_storage_loads_no_optional_driver(tmp_path):
     script = (
-        "import pathlib, sys; from gateway.storage import move, opening;"
+        "import pathlib, sys; from gateway.storage import opening; import gateway.storage.database.move;"
         "opening.open_storage(opening.StorageSettings(), pathlib.Path()).database.check();"
         "print({'psycopg', 'redis', 'obstore', 'alembic'} & set(sys.modules))"
     )

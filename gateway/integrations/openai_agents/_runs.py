@@ -9,7 +9,7 @@ from agents import Agent, RunContextWrapper, Runner, RunResult, RunState
 from pydantic_core import to_jsonable_python
 
 from gateway import AsyncClient, ConfigurationError, Denied
-from gateway.integrations.openai_agents._tools import Leg, current_leg, guard_of
+from gateway.integrations.openai_agents._tools import RunSegment, current_segment, guard_of
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ async def run_agent(
     if not isinstance(task.state, dict) or task.state.keys() - {"paused", "finished"}:
         raise ConfigurationError("the task holds another program's state; give this run a task id of its own")
     while "finished" not in task.state:
-        leg = Leg(client, task, wait)
+        segment = RunSegment(client, task, wait)
         if "paused" in task.state:
-            result = await _run(leg, agent, await _unpaused(agent, task.state["paused"], context), **options)
+            result = await _run(segment, agent, await _unpaused(agent, task.state["paused"], context), **options)
         else:
-            result = await _run(leg, agent, input, context=context, **options)
+            result = await _run(segment, agent, input, context=context, **options)
         if result.interruptions:
             actions = [action for call in result.interruptions if (action := guard_of(call).action(call.arguments))]
             paused = result.to_state()
@@ -66,17 +66,17 @@ async def run_agent(
     return AgentRun(**(await client.inspect(task_id)).state["finished"])
 
 
-async def _run(leg: Leg, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-    earlier = current_leg.set(leg)
+async def _run(segment: RunSegment, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+    earlier = current_segment.set(segment)
     try:
         result = await Runner.run(agent, input, **options)
     except Exception:
-        if leg.failure is None:
+        if segment.failure is None:
             raise
     finally:
-        current_leg.reset(earlier)
-    if leg.failure is not None:  # the SDK wraps it, or hides it if the tool belongs to a nested agent
-        raise leg.failure
+        current_segment.reset(earlier)
+    if segment.failure is not None:  # the SDK wraps it, or hides it if the tool belongs to a nested agent
+        raise segment.failure
     return result
 
 

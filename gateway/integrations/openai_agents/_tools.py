@@ -24,7 +24,7 @@ _EFFECT_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}")
 
 
 @dataclass
-class Leg:
+class RunSegment:
     """A stretch of a run, from one release of its state to the next pause."""
 
     client: AsyncClient
@@ -34,7 +34,7 @@ class Leg:
     failure: Exception | None = None
 
 
-current_leg: ContextVar[Leg] = ContextVar("gateway_leg")
+current_segment: ContextVar[RunSegment] = ContextVar("gateway_leg")
 _effect: ContextVar[EffectContext] = ContextVar("gateway_effect")
 
 
@@ -92,20 +92,20 @@ class Guard:
         return {"name": self.name, "arguments": parsed}
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        leg = current_leg.get(None)
-        if leg is None:
+        segment = current_segment.get(None)
+        if segment is None:
             raise ConfigurationError("a guarded tool runs only under run_agent; call that in place of Runner.run")
         # One at a time: when a call raises, the SDK cancels the others, and none of them should be in mid-effect.
-        async with leg.turn:
-            if leg.failure is not None:
-                raise leg.failure
+        async with segment.turn:
+            if segment.failure is not None:
+                raise segment.failure
             try:
-                return await self._perform(leg, context, arguments)
+                return await self._perform(segment, context, arguments)
             except Exception as error:
-                leg.failure = error
+                segment.failure = error
                 raise
 
-    async def _perform(self, leg: Leg, context: ToolContext[Any], arguments: str) -> Any:
+    async def _perform(self, segment: RunSegment, context: ToolContext[Any], arguments: str) -> Any:
         ran = False
 
         async def run(effect: EffectContext) -> Any:
@@ -123,7 +123,7 @@ class Guard:
         if not _EFFECT_KEY.fullmatch(key):
             key = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
         try:
-            return await leg.task.effect(key, action, run=run, reconcile=self.reconcile, wait=leg.wait)
+            return await segment.task.effect(key, action, run=run, reconcile=self.reconcile, wait=segment.wait)
         except EffectFailed as failure:
             return f"Not done: {failure}"
         except EffectMismatch:
@@ -135,7 +135,7 @@ class Guard:
                 raise
             if "action_rejected" not in denial.codes:
                 return f"Not done: {denial}"
-            rejections = (await leg.client.view(leg.task.id)).rejections
+            rejections = (await segment.client.view(segment.task.id)).rejections
             notes = [rejection.note for rejection in rejections if rejection.action == action and rejection.note]
             return " ".join(["Not done: a reviewer rejected this.", *notes])
 

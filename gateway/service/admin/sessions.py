@@ -54,7 +54,7 @@ def _keep(context: Context, kind: _Kind, caller: Caller, lifetime: int) -> str:
         cipher = _cipher(context, caller.tenant)
     secret, now = secrets.token_urlsafe(32), int(context.clock())
     name, timed = _name(kind, secret), caller.model_copy(update={"expires_at": now + lifetime})
-    sealed = cipher.seal(kind, name, timed.model_dump_json().encode())
+    sealed = cipher.encrypt(kind, name, timed.model_dump_json().encode())
     with context.storage.database.write() as tx:
         sessions.delete_expired(tx, now)
         sessions.insert(tx, name, caller.tenant, timed.expires_at, sealed)
@@ -70,7 +70,7 @@ def _find(context: Context, kind: _Kind, secret: str) -> Caller | None:
     if row is None:
         return None
     try:
-        caller = Caller.model_validate_json(_cipher(context, row.tenant).open(kind, name, row.record))
+        caller = Caller.model_validate_json(_cipher(context, row.tenant).decrypt(kind, name, row.record))
     except (IntegrityError, NewTenant):
         return None
     return caller if context.clock() < caller.expires_at and _still_trusted(context, caller) else None

@@ -19,8 +19,8 @@ from gateway.model.transport import Call
 from gateway.service.background.webhook import Outcome, Sender
 from gateway.service.core import actions
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.context import Context, Visit
-from gateway.service.core.work import Memory, Scene
+from gateway.service.core.context import Context, Request
+from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.tasks.approval_requirements import guarded_actions
 from gateway.settings import Settings
 from gateway.storage.database.transactions import Row
@@ -85,8 +85,10 @@ def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]
         with database.read() as tx:
             queued, row = announcements.names(tx, uid), tasks.by_uid(tx, tenant, uid)
             if row is not None and row.record is not None and _is_announced(context, tenant):
-                scene = Scene(context, Visit.by_gateway(tenant, Call("view")), Memory(round(now, 3)), tx, locked=False)
-                wanted = _wanted(scene, scene.glance_at(row))
+                work = UnitOfWork(
+                    context, Request.by_gateway(tenant, Call("view")), Memory(round(now, 3)), tx, locked=False
+                )
+                wanted = _wanted(work, work.glance_at(row))
     except GatewayError as error:
         # One task that is damaged, or that trips the policy up, must not hold back the others.
         log.error("cannot tell what task %r awaits, and will look again: %s", uid, error)
@@ -102,9 +104,9 @@ def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]
     return wanted
 
 
-def _wanted(scene: Scene, task: OpenTask) -> dict[str, _Wanted]:
+def _wanted(work: UnitOfWork, task: OpenTask) -> dict[str, _Wanted]:
     wanted: dict[str, _Wanted] = {}
-    for action, need in guarded_actions(scene, task):
+    for action, need in guarded_actions(work, task):
         digest = action["digest"]
         if action["redacted"] or actions.has_run(task, digest):
             continue
@@ -112,20 +114,20 @@ def _wanted(scene: Scene, task: OpenTask) -> dict[str, _Wanted]:
             # An action that is asked for again, after it ran or was rejected, is news again.
             rejection = actions.rejection_of(task, digest)
             history = task.family.ledger.get("action", digest), rejection and rejection.at
-            name = task.family.mark("announcement", task.uid, digest, *history)
-            wanted[name] = _Wanted(int(scene.now), _data(scene, task, action["name"], need.approvals_required))
-        elif ends := [given["expires_at"] for given in action["approvals"] if given["expires_at"] > scene.now]:
-            wanted[task.family.mark("expiry", task.uid, digest, min(ends))] = _Wanted(math.ceil(min(ends)) + 1, None)
+            name = task.family.mac("announcement", task.uid, digest, *history)
+            wanted[name] = _Wanted(int(work.now), _data(work, task, action["name"], need.approvals_required))
+        elif ends := [given["expires_at"] for given in action["approvals"] if given["expires_at"] > work.now]:
+            wanted[task.family.mac("expiry", task.uid, digest, min(ends))] = _Wanted(math.ceil(min(ends)) + 1, None)
     return wanted
 
 
-def _data(scene: Scene, task: OpenTask, action: str, approvals: int) -> dict[str, Any]:
+def _data(work: UnitOfWork, task: OpenTask, action: str, approvals: int) -> dict[str, Any]:
     """Not even the action's digest: with it, arguments such as an amount could be guessed."""
-    console = scene.context.settings.console
+    console = work.context.settings.console
     return {
-        "tenant": scene.tenant.name,
+        "tenant": work.tenant.name,
         "task_id": task.name,
-        "owner": task.record.owner.model_dump(),
+        "owner": task.authority.owner.model_dump(),
         "action": action,
         "approvals_required": approvals,
         "console_url": f"{console.url}/console/tasks/{task.name}" if console.url and console.enabled else None,

@@ -11,7 +11,7 @@ from gateway.service.core import ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.facts import Facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 Action = dict[str, Any]
 
@@ -31,26 +31,26 @@ def keep(task: OpenTask, digest: str, action: Action) -> ActionRef:
 
 def declare(task: OpenTask, record: dict[str, Any]) -> list[str]:
     """Follow a newly saved record. Returns the approvals that it spent by dropping their action."""
-    before, actions = {ref.digest for ref in task.record.declared}, actions_in(record)
+    before, actions = {ref.digest for ref in task.authority.declared}, actions_in(record)
     dropped = before - actions.keys()
     for digest in actions.keys() - before:
         reopen(task, digest)
-    task.record.declared = [keep(task, digest, action) for digest, action in actions.items()]
-    task.record.requested = [ref for ref in task.record.requested if ref.digest not in dropped]
+    task.authority.declared = [keep(task, digest, action) for digest, action in actions.items()]
+    task.authority.requested = [ref for ref in task.authority.requested if ref.digest not in dropped]
     return end_approvals(task, dropped)
 
 
 def go_back_to(task: OpenTask, record: dict[str, Any]) -> list[str]:
     """Follow an older record. Rejections stand, and only approvals of what it declares are left."""
     actions = actions_in(record)
-    task.record.declared = [keep(task, digest, action) for digest, action in actions.items()]
-    task.record.requested = []
-    return end_approvals(task, {approval.digest for approval in task.record.approvals} - actions.keys())
+    task.authority.declared = [keep(task, digest, action) for digest, action in actions.items()]
+    task.authority.requested = []
+    return end_approvals(task, {approval.digest for approval in task.authority.approvals} - actions.keys())
 
 
 def request(task: OpenTask, action: ActionRef) -> None:
     """Put an action before the approvers. Past the limit the oldest makes way, and must be asked for again."""
-    record = task.record
+    record = task.authority
     if all(ref.digest != action.digest for ref in record.requested):
         record.requested = [*record.requested, action][-limits.ACTIONS :]
         known = {ref.digest for ref in record.declared + record.requested}
@@ -59,23 +59,25 @@ def request(task: OpenTask, action: ActionRef) -> None:
 
 def unspent(task: OpenTask, digest: str) -> list[ApprovalRecord]:
     starts = ledger.starts_of(task.family, digest)
-    return [given for given in task.record.approvals if (given.digest, given.starts_before) == (digest, starts)]
+    return [given for given in task.authority.approvals if (given.digest, given.starts_before) == (digest, starts)]
 
 
 def end_approvals(task: OpenTask, digests: Collection[str] | None = None) -> list[str]:
     """Of these actions, or of all. Returns their ids, for the event."""
-    approvals = task.record.approvals
+    approvals = task.authority.approvals
     ended = [approval.id for approval in approvals if digests is None or approval.digest in digests]
-    task.record.approvals = [approval for approval in approvals if approval.id not in ended]
+    task.authority.approvals = [approval for approval in approvals if approval.id not in ended]
     return ended
 
 
 def rejection_of(task: OpenTask, digest: str) -> RejectionRecord | None:
-    return next((rejection for rejection in task.record.rejections if rejection.action.digest == digest), None)
+    return next((rejection for rejection in task.authority.rejections if rejection.action.digest == digest), None)
 
 
 def forget_rejection(task: OpenTask, digest: str) -> None:
-    task.record.rejections = [rejection for rejection in task.record.rejections if rejection.action.digest != digest]
+    task.authority.rejections = [
+        rejection for rejection in task.authority.rejections if rejection.action.digest != digest
+    ]
 
 
 def reopen(task: OpenTask, digest: str) -> None:
@@ -89,7 +91,7 @@ def reopen(task: OpenTask, digest: str) -> None:
 
 def listed(task: OpenTask) -> list[ActionRef]:
     """What still awaits its outcome."""
-    record, family = task.record, task.family
+    record, family = task.authority, task.family
     awaited = [
         *(ref for ref in record.declared if ledger.status_of(family, ref.digest) in (None, "unknown")),
         *record.requested,
@@ -100,19 +102,19 @@ def listed(task: OpenTask) -> list[ActionRef]:
 
 
 def find(task: OpenTask, digest: str) -> ActionRef | None:
-    record = task.record
+    record = task.authority
     known = [*record.declared, *record.requested, *(rejection.action for rejection in record.rejections)]
     return next((ref for ref in known if ref.digest == digest), None) or ledger.action(task.family, digest)
 
 
 def has_run(task: OpenTask, digest: str) -> bool:
     """It has started and not failed, and the agent has not asked to do it again."""
-    asked_again = any(ref.digest == digest for ref in task.record.requested) or rejection_of(task, digest)
+    asked_again = any(ref.digest == digest for ref in task.authority.requested) or rejection_of(task, digest)
     return not asked_again and ledger.status_of(task.family, digest) in ("unknown", "done")
 
 
 def action_facts(
-    scene: Scene, task: OpenTask, digest: str, action: Action, approvals: list[ApprovalRecord] | None = None
+    work: UnitOfWork, task: OpenTask, digest: str, action: Action, approvals: list[ApprovalRecord] | None = None
 ) -> Facts:
     rejection = rejection_of(task, digest)
     if approvals is None:
@@ -125,8 +127,8 @@ def action_facts(
         "rejected": rejection is not None and not rejection.reopened,
         "reopened": rejection is not None and rejection.reopened,
         "ledger": ledger.status_of(task.family, digest),
-        "ran_in": ledger.ran_in(scene.tenant, task, digest),
-        "approvals": [_approval_facts(scene, approval) for approval in approvals],
+        "ran_in": ledger.ran_in(work.tenant, task, digest),
+        "approvals": [_approval_facts(work, approval) for approval in approvals],
     }
 
 
@@ -149,14 +151,14 @@ def shown_rejection(task: OpenTask, rejection: RejectionRecord) -> dict[str, Any
     }
 
 
-def _approval_facts(scene: Scene, approval: ApprovalRecord) -> Facts:
-    scene.holds_until(approval.expires_at)
+def _approval_facts(work: UnitOfWork, approval: ApprovalRecord) -> Facts:
+    work.holds_until(approval.expires_at)
     approver = approval.approver
-    revoked_since = scene.tenant.times_revoked(approver) > approval.revocations_before
+    revoked_since = work.tenant.times_revoked(approver) > approval.revocations_before
     return {
         "id": approval.id,
         "approver": approver.model_dump(),
         "given_at": approval.given_at,
         "expires_at": approval.expires_at,
-        "revoked": revoked_since or scene.tenant.revokes_any(approver.issuer, approver.subjects),
+        "revoked": revoked_since or work.tenant.revokes_any(approver.issuer, approver.subjects),
     }

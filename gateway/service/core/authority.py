@@ -52,17 +52,17 @@ class Family:
     def get(self, name: str) -> Any:
         return decode(tree.read(self.chunks, name))
 
-    def mark(self, purpose: str, *parts: object) -> str:
+    def mac(self, purpose: str, *parts: object) -> str:
         """A keyed hash of ids, in hex."""
-        return self.cipher.mark(purpose, "\0".join(map(str, parts)).encode())[:12].hex()
+        return self.cipher.mac(purpose, "\0".join(map(str, parts)).encode())[:12].hex()
 
     def store(self, tx: Transaction, tenant: str) -> None:
         if not self.changed and self.new_key is None:
             return
         self.record.version += 1
-        index_nodes.put_nodes(tx, self.id, self.ledger.seal_changes())
+        index_nodes.put_nodes(tx, self.id, self.ledger.encrypt_changes())
         self.record.ledger = self.ledger.pointer
-        sealed = self.record.sealed(self.cipher, "family record", "")
+        sealed = self.record.encrypted(self.cipher, "family record", "")
         if self.new_key is None:
             tasks.update_family(tx, self.id, record=sealed, untidy=self.record.unswept)
         else:
@@ -73,77 +73,77 @@ class OpenTask:
     def __init__(self, tx: Transaction, uid: str, family: Family, record: TaskRecord, *, new: bool = False) -> None:
         self.uid = uid
         self.family = family
-        self.record = record
+        self.authority = record
         self.changed = new
         self._tx = tx
         self._new = new
 
     @property
     def name(self) -> str:
-        return self.record.name
+        return self.authority.name
 
     @cached_property
     def index(self) -> SealedMap:
         """Namespaces' heads, labels, attachments (the only objects among its values) and approvals' retry keys."""
-        return _sealed_map(self._tx, self.family.cipher, self.uid, self.record.index)
+        return _sealed_map(self._tx, self.family.cipher, self.uid, self.authority.index)
 
     @property
     def lease(self) -> str:
         """Derived, so that it is stored nowhere and a retry can be given it again."""
-        record = self.record
-        secret = self.family.cipher.mark("lease", f"{self.uid}\0{record.generation}\0{record.epoch}".encode())
+        record = self.authority
+        secret = self.family.cipher.mac("lease", f"{self.uid}\0{record.generation}\0{record.epoch}".encode())
         return LEASE_PREFIX + b64url(secret)
 
     def accepts_lease(self, lease: str | None) -> bool:
-        if lease is None or self.record.holder is None or self.record.status != "active":
+        if lease is None or self.authority.holder is None or self.authority.status != "active":
             return False
         return hmac.compare_digest(lease.encode(), self.lease.encode())
 
     def fence(self) -> None:
         """End the lease, and with it the holder's grants and every unredeemed token."""
-        self.record.epoch += 1
-        self.record.holder = None
-        self.record.last_release = self.record.last_save = None
+        self.authority.epoch += 1
+        self.authority.holder = None
+        self.authority.last_release = self.authority.last_save = None
 
     def stop_for_review(self) -> None:
         """For when authority may have been lost, so that nothing in the record can be relied on to be unspent."""
         self.fence()
-        self.record.approvals = []
-        if self.record.status == "active":
-            self.record.status = "paused"
+        self.authority.approvals = []
+        if self.authority.status == "active":
+            self.authority.status = "paused"
 
     def reviewed(self, kind: str, by: Identity, now: float) -> None:
-        if by != self.record.owner:
-            self.record.last_review = ReviewRecord(kind=kind, by=by, at=now, seq=self.record.seq)
+        if by != self.authority.owner:
+            self.authority.last_review = ReviewRecord(kind=kind, by=by, at=now, seq=self.authority.seq)
 
     def add_principals(self, subjects: Iterable[str]) -> None:
-        self.record.principals = list(dict.fromkeys([*self.record.principals, *subjects]))
+        self.authority.principals = list(dict.fromkeys([*self.authority.principals, *subjects]))
 
     def inherit(self, earlier: "OpenTask") -> None:
         """What forking, or deleting and starting again, must not shake off."""
-        self.add_principals(earlier.record.principals)
-        self.record.rejections = [rejection.model_copy() for rejection in earlier.record.rejections]
+        self.add_principals(earlier.authority.principals)
+        self.authority.rejections = [rejection.model_copy() for rejection in earlier.authority.rejections]
 
     def is_abandoned(self, seq: int) -> bool:
-        return any(first <= seq <= last for first, last in self.record.abandoned)
+        return any(first <= seq <= last for first, last in self.authority.abandoned)
 
     def store(self, tx: Transaction, tenant: str) -> None:
         if not self.changed:
             return
-        record = self.record
+        record = self.authority
         record.family_version = self.family.record.version
         if record.status == "deleted":
             record.index = None
             index_nodes.delete_nodes(tx, self.uid)
         elif "index" in self.__dict__:
-            index_nodes.put_nodes(tx, self.uid, self.index.seal_changes())
+            index_nodes.put_nodes(tx, self.uid, self.index.encrypt_changes())
             record.index = self.index.pointer
         columns = {
             "status": record.status,
             "owner": record.owner.subject,
             "agent_type": record.agent_type,
             "pending": bool(record.declared or record.requested or record.started),
-            "record": record.sealed(self.family.cipher, "task record", self.uid),
+            "record": record.encrypted(self.family.cipher, "task record", self.uid),
         }
         if self._new:
             tasks.insert(tx, uid=self.uid, tenant=tenant, name=record.name, live=True, family=self.family.id, **columns)

@@ -9,7 +9,7 @@ from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.core.data_keys import DataKeys
-from gateway.service.core.witness import Witnessing
+from gateway.service.core.witness import TenantWitness
 from gateway.service.tasks.resolvers import Resolvers
 from gateway.settings import Settings
 from gateway.storage.opening import Storage
@@ -25,7 +25,7 @@ class Context:
     keys: Keyring
     data_keys: DataKeys
     storage: Storage
-    witness: Witnessing
+    witness: TenantWitness
     policy: PolicyEngine
     redactor: Redactor
     resolvers: Resolvers
@@ -38,7 +38,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Visit:
+class Request:
     caller: Caller
     source: str
     call: Call
@@ -46,5 +46,5 @@ class Visit:
     """Whoever holds the keys needs no identity, and no policy could stop them."""
 
     @classmethod
-    def by_gateway(cls, tenant: str, call: Call) -> "Visit":
+    def by_gateway(cls, tenant: str, call: Call) -> "Request":
         return cls(Caller(identity=GATEWAY, tenant=tenant, expires_at=0), "local", call, beside_keys=True)

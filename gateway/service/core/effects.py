@@ -13,55 +13,53 @@ from gateway.service.core.facts import Facts, checkpoint_facts
 from gateway.service.core.lease import require_good_standing, require_holder, require_lease
 from gateway.service.core.records import EffectRecord
 from gateway.service.core.redact_input import Cleaner, clean_note, note_detail, refuse_secret_ids
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 _NOT_FOR_APPROVERS = {"action_rejected", "redacted_argument", "identity_revoked"}
 
 
-def start_effect(scene: Scene, ask: StartEffect) -> dict[str, Any]:
-    task, key = scene.task(), ask.key
+def start_effect(work: UnitOfWork, ask: StartEffect) -> dict[str, Any]:
+    task, key = work.task(), ask.key
     family = task.family
-    require_lease(scene, task, ask.lease)
-    refuse_secret_ids(scene, effect_key=key)
-    digest, action = actions.with_digest(Cleaner(scene).field("action"))
+    require_lease(work, task, ask.lease)
+    refuse_secret_ids(work, effect_key=key)
+    digest, action = actions.with_digest(Cleaner(work).field("action"))
     earlier = ledger.find(family, key)
-    request = scene.request_mark(family, task.uid, task.record.generation, task.record.epoch, key)
-    repeat = _is_repeat(scene, earlier, digest, request)
+    request = work.retry_mac(family, task.uid, task.authority.generation, task.authority.epoch, key)
+    repeat = _is_repeat(work, earlier, digest, request)
 
     rejection = actions.rejection_of(task, digest)
     retracted = rejection is not None and rejection.retraction
-    facts = checkpoint_facts(task, checkpoints.load(scene, task))
-    facts |= _facts(scene, task, key, digest, action, earlier if repeat else None)
+    facts = checkpoint_facts(task, checkpoints.load(work, task))
+    facts |= _facts(work, task, key, digest, action, earlier if repeat else None)
     facts["action"]["rejected"] &= not retracted  # the owner is free to change its mind
     tool_key = {"idempotency_key": ledger.idempotency_key(family, key, digest)}
     if earlier is not None and earlier.status == "done":
-        return tool_key | _recorded_result(scene, task, earlier, facts)
+        return tool_key | _recorded_result(work, task, earlier, facts)
 
     try:
-        allowed = require(scene, "effect", task, facts, effect=_mark(task, key))
+        allowed = require(work, "effect", task, facts, effect=_effect_mac(task, key))
     except PolicyDenied as denial:
         if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and not repeat:
             actions.reopen(task, digest)
             actions.request(task, actions.keep(task, digest, action))
         raise
-    spent = [] if repeat else _start(scene, task, allowed, key, action, digest, earlier, request)
-    event = {"effect": _mark(task, key), "approvals": spent or None, "repeat": repeat or None}
-    scene.record("effect_start", task, decision=allowed.id, **event)
-    scene.witnessed = True
-    grant = grants.issue(
-        scene, task, allowed, new_id("gr"), scene.now, effect_key=key, action_digest=digest, **tool_key
-    )
+    spent = [] if repeat else _start(work, task, allowed, key, action, digest, earlier, request)
+    event = {"effect": _effect_mac(task, key), "approvals": spent or None, "repeat": repeat or None}
+    work.emit("effect_start", task, decision=allowed.id, **event)
+    work.witnessed = True
+    grant = grants.issue(work, task, allowed, new_id("gr"), work.now, effect_key=key, action_digest=digest, **tool_key)
     return {"status": "started", **tool_key, **grant}
 
 
-def settle_effect(scene: Scene, ask: SettleEffect) -> dict[str, Any]:
-    task, key, cleaner = scene.task(), scene.path["key"], Cleaner(scene)
+def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
+    task, key, cleaner = work.task(), work.path["key"], Cleaner(work)
     family, by_operator = task.family, ask.lease is None
     entry, event = ledger.find(family, key), dict[str, str]()
     if by_operator:
-        entry, event = _operator_may_settle(scene, task, ask, entry, cleaner)
+        entry, event = _operator_may_settle(work, task, ask, entry, cleaner)
     else:
-        require_holder(scene, task, ask.lease)
+        require_holder(work, task, ask.lease)
     if entry is None:
         raise NotFound("no effect with that key has started; check the key", code="effect_not_found")
 
@@ -79,27 +77,29 @@ def settle_effect(scene: Scene, ask: SettleEffect) -> dict[str, Any]:
     outcome: dict[str, Any] = {"status": ask.status, "result": stored, "approvals": [], "request": None}
     counted = 0 if resets_limit else max(entry.counted, 1)
     ledger.put(family, entry.model_copy(update=outcome | {"counted": counted}))
-    task.record.started = [ref for ref in task.record.started if ledger.status_of(family, ref.digest) == "unknown"]
-    detail = note_detail(clean_note(scene))
-    scene.record("effect_outcome", task, detail, outcome=ask.status, effect=_mark(task, key), **event)
-    scene.witnessed = by_operator
+    task.authority.started = [
+        ref for ref in task.authority.started if ledger.status_of(family, ref.digest) == "unknown"
+    ]
+    detail = note_detail(clean_note(work))
+    work.emit("effect_outcome", task, detail, outcome=ask.status, effect=_effect_mac(task, key), **event)
+    work.witnessed = by_operator
     return answer
 
 
-def list_effects(scene: Scene, _: None) -> dict[str, Any]:
-    task = scene.task()
-    require(scene, "list_effects", task)
+def list_effects(work: UnitOfWork, _: None) -> dict[str, Any]:
+    task = work.task()
+    require(work, "list_effects", task)
     return {"effects": [_shown(task, entry) for entry in ledger.every(task.family)]}
 
 
-def _is_repeat(scene: Scene, earlier: EffectRecord | None, digest: str, request: str | None) -> bool:
+def _is_repeat(work: UnitOfWork, earlier: EffectRecord | None, digest: str, request: str | None) -> bool:
     """Whether this retries a start whose answer was lost. Any other clash with the ledger is refused."""
     if earlier is None or (earlier.action.digest == digest and earlier.status != "unknown"):
         return False
-    in_time = scene.now < earlier.started_at + scene.context.settings.lifetimes.resume_token_seconds
+    in_time = work.now < earlier.started_at + work.context.settings.lifetimes.resume_token_seconds
     if earlier.action.digest == digest and request and request == earlier.request and in_time:
         return True
-    require_good_standing(scene)
+    require_good_standing(work)
     if earlier.action.digest != digest:
         raise EffectMismatch("the key is in the ledger for a different action; give each action a key of its own")
     raise EffectUnknown(
@@ -107,23 +107,25 @@ def _is_repeat(scene: Scene, earlier: EffectRecord | None, digest: str, request:
     )
 
 
-def _facts(scene: Scene, task: OpenTask, key: str, digest: str, action: Action, repeated: EffectRecord | None) -> Facts:
+def _facts(
+    work: UnitOfWork, task: OpenTask, key: str, digest: str, action: Action, repeated: EffectRecord | None
+) -> Facts:
     starts = ledger.starts_named(task.family, action["name"]) - (repeated is not None)
     return {
-        "action": actions.action_facts(scene, task, digest, action, repeated.approvals if repeated else None),
+        "action": actions.action_facts(work, task, digest, action, repeated.approvals if repeated else None),
         "effect": {"key": key, "repeat": repeated is not None, "earlier_with_name": starts},
     }
 
 
-def _recorded_result(scene: Scene, task: OpenTask, entry: EffectRecord, facts: Facts) -> dict[str, Any]:
-    mark = _mark(task, entry.key)
-    allowed = require(scene, "effect_result", task, facts, effect=mark)
-    scene.record("read", task, operation="effect_result", decision=allowed.id, effect=mark)
-    return {"status": "done", "result": entry.result and checkpoints.read_value(scene, task, entry.result)}
+def _recorded_result(work: UnitOfWork, task: OpenTask, entry: EffectRecord, facts: Facts) -> dict[str, Any]:
+    mark = _effect_mac(task, entry.key)
+    allowed = require(work, "effect_result", task, facts, effect=mark)
+    work.emit("read", task, operation="effect_result", decision=allowed.id, effect=mark)
+    return {"status": "done", "result": entry.result and checkpoints.read_value(work, task, entry.result)}
 
 
 def _start(
-    scene: Scene,
+    work: UnitOfWork,
     task: OpenTask,
     allowed: Allowed,
     key: str,
@@ -133,21 +135,21 @@ def _start(
     request: str | None,
 ) -> list[str]:
     """Returns the approvals spent: all that the action had, so that none is left for a second go."""
-    record = task.record
-    entry = _new_entry(scene, task, key, digest, action)
+    record = task.authority
+    entry = _new_entry(work, task, key, digest, action)
     entry.operator_settles = allowed.decision.operator_settles
     entry.counted = 1 + (earlier.counted if earlier else 0)
     entry.request = request
     entry.approvals = actions.unspent(task, digest)
     ledger.put(task.family, entry)
-    ledger.note_run(scene.tenant, task, digest)
+    ledger.note_run(work.tenant, task, digest)
     actions.forget_rejection(task, digest)
     record.started += [ref for ref in record.requested if ref.digest == digest and ref not in record.started]
     record.requested = [ref for ref in record.requested if ref.digest != digest]
     return actions.end_approvals(task, [digest])
 
 
-def _new_entry(scene: Scene, task: OpenTask, key: str, digest: str, action: Action) -> EffectRecord:
+def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: Action) -> EffectRecord:
     return EffectRecord(
         key=key,
         action=actions.keep(task, digest, action),
@@ -155,40 +157,42 @@ def _new_entry(scene: Scene, task: OpenTask, key: str, digest: str, action: Acti
         status="unknown",
         task=task.name,
         task_uid=task.uid,
-        epoch=task.record.epoch,
-        started_at=scene.now,
+        epoch=task.authority.epoch,
+        started_at=work.now,
     )
 
 
 def _operator_may_settle(
-    scene: Scene, task: OpenTask, ask: SettleEffect, entry: EffectRecord | None, cleaner: Cleaner
+    work: UnitOfWork, task: OpenTask, ask: SettleEffect, entry: EffectRecord | None, cleaner: Cleaner
 ) -> tuple[EffectRecord | None, dict[str, str]]:
     """The entry to settle, which is new if the operator records an effect that a restore lost."""
-    key = scene.path["key"]
-    refuse_secret_ids(scene, effect_key=key)
+    key = work.path["key"]
+    refuse_secret_ids(work, effect_key=key)
     given = actions.with_digest(cleaner.field("action")) if ask.action else None
     known = (entry.action.digest, task.family.get(entry.action.chunk)) if entry else given
-    facts = _facts(scene, task, key, known[0], known[1], None) if known else {"action": None}
-    event = {"decision": require(scene, "settle_effect", task, facts | {"request": {"status": ask.status}}).id}
+    facts = _facts(work, task, key, known[0], known[1], None) if known else {"action": None}
+    event = {"decision": require(work, "settle_effect", task, facts | {"request": {"status": ask.status}}).id}
     if entry and given and given[0] != entry.action.digest:
         raise EffectMismatch("the key is in the ledger for a different action; leave the action out")
     if entry or not given:
         return entry, event
-    ledger.note_run(scene.tenant, task, given[0])
-    task.record.requested = [ref for ref in task.record.requested if ref.digest != given[0]]
+    ledger.note_run(work.tenant, task, given[0])
+    task.authority.requested = [ref for ref in task.authority.requested if ref.digest != given[0]]
     actions.end_approvals(task, [given[0]])
-    return _new_entry(scene, task, key, *given), event | {"operation": "record"}
+    return _new_entry(work, task, key, *given), event | {"operation": "record"}
 
 
 def _require_holder_may_settle(task: OpenTask, entry: EffectRecord, status: str) -> None:
     """Where policy leaves settling to operators, only the worker that ran the effect may report, and only success."""
-    if entry.operator_settles and (status != "done" or (entry.task_uid, entry.epoch) != (task.uid, task.record.epoch)):
+    if entry.operator_settles and (
+        status != "done" or (entry.task_uid, entry.epoch) != (task.uid, task.authority.epoch)
+    ):
         message = "policy leaves the outcome of this effect to operators; have one check it and settle it"
         raise Denied([Reason("operator_must_settle", message)])
 
 
-def _mark(task: OpenTask, key: str) -> str:
-    return task.family.mark("effect", key)
+def _effect_mac(task: OpenTask, key: str) -> str:
+    return task.family.mac("effect", key)
 
 
 def _shown(task: OpenTask, entry: EffectRecord) -> dict[str, Any]:

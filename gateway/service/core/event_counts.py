@@ -17,7 +17,7 @@ _WRAP = 1 << 32
 _TASK_UID = re.compile(rb'"task_uid":"([^"]+)","task_version":')
 
 
-class Tally:
+class EventCounts:
     def __init__(self, stored: str | None = None) -> None:
         self._counts = list(_CELLS.unpack(bytes(_CELLS.size) if stored is None else from_b64(stored)))
 
@@ -29,14 +29,14 @@ class Tally:
         for cell in _cells(task_uid):
             self._counts[cell] = (self._counts[cell] + 1) % _WRAP
 
-    def beyond(self, found: "Tally", task_uid: bytes) -> int:
+    def beyond(self, found: "EventCounts", task_uid: bytes) -> int:
         """The most events of this task that can be counted here and not in `found`."""
         shortfalls = ((self._counts[cell] - found._counts[cell]) % _WRAP for cell in _cells(task_uid))
         return min(short if short < _WRAP // 2 else 0 for short in shortfalls)
 
 
 def extended(stored: str | None, leaves: Iterable[bytes]) -> str:
-    tally = Tally(stored)
+    tally = EventCounts(stored)
     for leaf in leaves:
         if match := _TASK_UID.search(leaf):
             tally.add(match[1])

@@ -4,22 +4,22 @@ from typing import Any
 
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 INPUT_VERSION = 1
 
 Facts = dict[str, Any]
 
 
-def policy_input(scene: Scene, operation: str, task: OpenTask | None, facts: Facts) -> Facts:
-    caller = scene.caller
+def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts: Facts) -> Facts:
+    caller = work.caller
     return {
         "version": INPUT_VERSION,
         "operation": operation,
-        "now": scene.now,
-        "now_ns": round(scene.now * 1000) * 1_000_000,
+        "now": work.now,
+        "now_ns": round(work.now * 1000) * 1_000_000,
         "tenant": caller.tenant,
-        "source": scene.visit.source,
+        "source": work.request.source,
         "caller": {
             **caller.identity.model_dump(),
             "earlier_actors": list(caller.earlier_actors),
@@ -28,7 +28,7 @@ def policy_input(scene: Scene, operation: str, task: OpenTask | None, facts: Fac
             "auth_time": caller.auth_time,
             "amr": list(caller.amr),
             "acr": caller.acr,
-            "revoked": scene.tenant.is_revoked(caller),
+            "revoked": work.tenant.is_revoked(caller),
         },
         "task": None if task is None else _task_facts(task),
         "request": {},
@@ -62,14 +62,14 @@ def _checkpoint_facts(task: OpenTask, checkpoint: Checkpoint) -> Facts:
         "seq": checkpoint.seq,
         "saved_at": checkpoint.saved_at,
         "size": checkpoint.size,
-        "latest": checkpoint.id == task.record.head,
+        "latest": checkpoint.id == task.authority.head,
         "abandoned": task.is_abandoned(checkpoint.seq),
     }
-    return {"checkpoint": verified, "claimed": claims(checkpoint.about, task.record.tags)}
+    return {"checkpoint": verified, "claimed": claims(checkpoint.about, task.authority.tags)}
 
 
 def _task_facts(task: OpenTask) -> Facts:
-    record = task.record
+    record = task.authority
     return {
         "id": record.name,
         "status": record.status,

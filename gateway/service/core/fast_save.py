@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from gateway.model.errors import GatewayError
 from gateway.model.limits import KIB
-from gateway.service.core.context import Context, Visit
+from gateway.service.core.context import Context, Request
 from gateway.service.core.tenant import NewTenant
-from gateway.service.core.work import Memory, Scene
+from gateway.service.core.work import Memory, UnitOfWork
 from gateway.storage.chunks.store import DatabaseChunks
 from gateway.storage.database.transactions import Transaction
 
@@ -36,32 +36,32 @@ class _RationedChunks(DatabaseChunks):
         return super().fetch(tx, family, names)
 
 
-def applies(context: Context, visit: Visit, size: int) -> bool:
-    call, keys = visit.call, context.settings.keys
+def applies(context: Context, request: Request, size: int) -> bool:
+    call, keys = request.call, context.settings.keys
     # No lock is held while waiting for an outside store or a key service.
     at_hand = context.storage.chunks.in_database and keys.vault is None and keys.wrapper is None
     return at_hand and call.route in _ROUTES and size <= _LARGEST_CALL and call.fields.get("lease") is not None
 
 
-def run(context: Context, visit: Visit, use_case: Callable[[Scene], _T]) -> _T | None:
+def run(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T]) -> _T | None:
     """None if nothing was written."""
     answer = None
 
     def write(tx: Transaction) -> bool:
         nonlocal answer
         try:
-            scene = Scene(context, visit, Memory(context.now()), tx, locked=False)
-            scene.locks_families, scene.chunk_store = True, _RationedChunks()
-            answer = use_case(scene)
-            scene.seal_chunks()
+            work = UnitOfWork(context, request, Memory(context.now()), tx, locked=False)
+            work.locks_families, work.chunk_store = True, _RationedChunks()
+            answer = use_case(work)
+            work.encrypt_chunks()
         except (GatewayError, NewTenant, _TooMuchWork):
             return False
-        if scene.gated or scene.witnessed or scene.tenant.changed or scene.afterwards:
+        if work.gated or work.witnessed or work.tenant.changed or work.afterwards:
             return False
-        scene.write(tx)
+        work.write(tx)
         return True
 
     if not context.storage.group_commit.run(write):
         return None
-    context.unsequenced.add(visit.caller.tenant)
+    context.unsequenced.add(request.caller.tenant)
     return answer

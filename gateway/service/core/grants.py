@@ -13,24 +13,24 @@ from gateway.service.core.decisions import Allowed, require
 from gateway.service.core.facts import Facts, checkpoint_facts
 from gateway.service.core.lease import require_lease
 from gateway.service.core.redact_input import refuse_secret_ids
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 
-def grant_facts(scene: Scene, task: OpenTask, checkpoint: Checkpoint, scopes: list[str] | None) -> Facts:
-    declared = actions.actions_in(checkpoint.record)
+def grant_facts(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, scopes: list[str] | None) -> Facts:
+    declared = actions.actions_in(checkpoint.claimed)
     return {
         **checkpoint_facts(task, checkpoint),
-        "actions": [actions.action_facts(scene, task, digest, action) for digest, action in declared.items()],
+        "actions": [actions.action_facts(work, task, digest, action) for digest, action in declared.items()],
         "request": {"scopes": scopes},
     }
 
 
 def issue(
-    scene: Scene, task: OpenTask, allowed: Allowed, grant_id: str, issued_at: float, **effect: str
+    work: UnitOfWork, task: OpenTask, allowed: Allowed, grant_id: str, issued_at: float, **effect: str
 ) -> dict[str, Any]:
-    caller, context = scene.caller, scene.context
+    caller, context = work.caller, work.context
     scopes = sorted(set(allowed.decision.scopes))
-    if not set(scopes) <= set(caller.scopes) & set(task.record.scopes):
+    if not set(scopes) <= set(caller.scopes) & set(task.authority.scopes):
         raise PolicyUnavailable("the policy granted a scope that the caller or the task lacks; correct the policy")
     lifetimes = context.settings.lifetimes
     claims = GrantClaims(
@@ -38,8 +38,8 @@ def issue(
         tenant=caller.tenant,
         task=task.name,
         task_uid=task.uid,
-        epoch=task.record.epoch,
-        generation=task.record.generation,
+        epoch=task.authority.epoch,
+        generation=task.authority.generation,
         holder=caller.identity,
         earlier_actors=list(caller.earlier_actors),
         scopes=scopes,
@@ -56,38 +56,38 @@ def issue(
     }
 
 
-def renew_grant(scene: Scene, ask: RenewGrant) -> dict[str, Any]:
-    task = scene.task()
-    require_lease(scene, task, ask.lease)
-    refuse_secret_ids(scene, scope=ask.scopes)
-    allowed = require(scene, "renew_grant", task, grant_facts(scene, task, checkpoints.load(scene, task), ask.scopes))
-    scene.record("grant", task, decision=allowed.id)
-    return issue(scene, task, allowed, new_id("gr"), scene.now)
+def renew_grant(work: UnitOfWork, ask: RenewGrant) -> dict[str, Any]:
+    task = work.task()
+    require_lease(work, task, ask.lease)
+    refuse_secret_ids(work, scope=ask.scopes)
+    allowed = require(work, "renew_grant", task, grant_facts(work, task, checkpoints.load(work, task), ask.scopes))
+    work.emit("grant", task, decision=allowed.id)
+    return issue(work, task, allowed, new_id("gr"), work.now)
 
 
-def introspect(scene: Scene, ask: Presented) -> dict[str, Any]:
-    require(scene, "introspect")
+def introspect(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
+    require(work, "introspect")
     try:
-        grant = read_grant(ask.token.strip(), scene.context.keys, scene.context.keys.deployment)
+        grant = read_grant(ask.token.strip(), work.context.keys, work.context.keys.deployment)
     except Unauthenticated:
         return {"active": False}
-    if not _stands(scene, grant):
+    if not _stands(work, grant):
         return {"active": False}
     return {"active": True} | grant.model_dump(
         include={"task", "epoch", "scopes", "audience", "effect_key", "action_digest"}
     )
 
 
-def _stands(scene: Scene, grant: GrantClaims) -> bool:
-    if grant.tenant != scene.tenant.name or grant.expires_at <= scene.now:
+def _stands(work: UnitOfWork, grant: GrantClaims) -> bool:
+    if grant.tenant != work.tenant.name or grant.expires_at <= work.now:
         return False
-    task = scene.find_task(grant.task)
+    task = work.find_task(grant.task)
     if task is None or not task.accepts_lease(task.lease):
         return False
-    record = task.record
+    record = task.authority
     if (task.uid, record.generation, record.epoch) != (grant.task_uid, grant.generation, grant.epoch):
         return False
-    if scene.tenant.revokes_any(grant.holder.issuer, [*grant.holder.subjects, *grant.earlier_actors]):
+    if work.tenant.revokes_any(grant.holder.issuer, [*grant.holder.subjects, *grant.earlier_actors]):
         return False
     if grant.effect_key is not None:
         effect = ledger.find(task.family, grant.effect_key)

@@ -23,7 +23,7 @@ _MAY_WAIT = {"decision", "refusal", "save", "attach", "read", "grant", "effect_o
 
 def event_mac(cipher: Cipher, leaf: bytes) -> bytes:
     """Vouches for an event until the tree does. Otherwise the gateway would sign whatever was put in the table."""
-    return cipher.mark("event", leaf)[:16]
+    return cipher.mac("event", leaf)[:16]
 
 
 def is_authentic(cipher: Cipher, row: Row) -> bool:

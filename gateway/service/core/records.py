@@ -13,13 +13,13 @@ class Record(BaseModel):
     # A replica that passed over a newer release's field would drop it when it next wrote the record.
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
-    def sealed(self, cipher: Cipher, purpose: str, name: str) -> bytes:
-        return cipher.seal(purpose, name, self.model_dump_json(exclude_none=True).encode())
+    def encrypted(self, cipher: Cipher, purpose: str, name: str) -> bytes:
+        return cipher.encrypt(purpose, name, self.model_dump_json(exclude_none=True).encode())
 
     @classmethod
-    def opened(cls, cipher: Cipher, purpose: str, name: str, sealed: object) -> Self:
+    def decrypted(cls, cipher: Cipher, purpose: str, name: str, sealed: object) -> Self:
         try:
-            return cls.model_validate_json(cipher.open(purpose, name, sealed))
+            return cls.model_validate_json(cipher.decrypt(purpose, name, sealed))
         except ValidationError:
             raise ConfigurationError(f"a newer release wrote this {purpose}; upgrade checkpoint-gateway") from None
 

@@ -4,33 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.model.errors import InvalidValue
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 
 class Cleaner:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, work: UnitOfWork) -> None:
+        self._work = work
         self.redactions: list[dict[str, str]] = []
 
     def field(self, name: str) -> Any:
         """A field of the call, as it was sent but for its secrets."""
-        value = self._scene.visit.call.fields.get(name)
+        value = self._work.request.call.fields.get(name)
         if value is None:
             return None
-        cleaned, findings = self._scene.once(
-            ("clean", name), lambda: self._scene.context.redactor.redact(value, [name])
-        )
+        cleaned, findings = self._work.once(("clean", name), lambda: self._work.context.redactor.redact(value, [name]))
         self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
         return cleaned
 
     def value(self, value: Any, path: Sequence[str | int]) -> Any:
-        cleaned, findings = self._scene.context.redactor.redact(value, path)
+        cleaned, findings = self._work.context.redactor.redact(value, path)
         self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
         return cleaned
 
 
-def clean_note(scene: Scene) -> str | None:
-    note: str | None = Cleaner(scene).field("note")
+def clean_note(work: UnitOfWork) -> str | None:
+    note: str | None = Cleaner(work).field("note")
     return note or None
 
 
@@ -38,12 +36,12 @@ def note_detail(note: str | None) -> dict[str, str] | None:
     return None if note is None else {"note": note}
 
 
-def refuse_token_as_subject(scene: Scene, issuer: str | None, *subjects: str | None) -> None:
+def refuse_token_as_subject(work: UnitOfWork, issuer: str | None, *subjects: str | None) -> None:
     """Subjects go into the log for good. Naming the issuer says that one which looks like a secret is meant."""
     if issuer is not None:
         return
     try:
-        suspect = any(found.kind != "email" for found in scene.context.redactor.redact([*subjects], ["id"])[1])
+        suspect = any(found.kind != "email" for found in work.context.redactor.redact([*subjects], ["id"])[1])
     except InvalidValue:  # a gateway that refuses secrets says only that it found one
         suspect = True
     if suspect:
@@ -54,10 +52,10 @@ def refuse_token_as_subject(scene: Scene, issuer: str | None, *subjects: str | N
         )
 
 
-def refuse_secret_ids(scene: Scene, **ids: str | list[str] | None) -> None:
+def refuse_secret_ids(work: UnitOfWork, **ids: str | list[str] | None) -> None:
     """An id is looked up by its exact text, so a secret in one cannot be redacted."""
     given = {what: text for what, text in ids.items() if text}
-    redactor = scene.context.redactor
+    redactor = work.context.redactor
     # In a list, so that an id is judged by what it is and not by a name such as `key`.
     if not given or not redactor.redact(list(given.values()), ["id"])[1]:
         return

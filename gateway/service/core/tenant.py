@@ -28,7 +28,7 @@ class Tenant:
         self.name = name
         self.row = row
         self.cipher = context.data_keys.cipher(row.wrapped_key, name)
-        self.record = TenantRecord.opened(self.cipher, "tenant record", "", row.record)
+        self.record = TenantRecord.decrypted(self.cipher, "tenant record", "", row.record)
         self.changed = False
         self._as_read = self._authority()
         self._tx = tx
@@ -61,9 +61,9 @@ class Tenant:
 
     def store(self, tx: Transaction) -> None:
         for pointer, sealed_map in self._maps.items():
-            index_nodes.put_nodes(tx, self._owner(pointer), sealed_map.seal_changes())
+            index_nodes.put_nodes(tx, self._owner(pointer), sealed_map.encrypt_changes())
             setattr(self.record, pointer, sealed_map.pointer)
-        tenants.update(tx, self.name, record=self.record.sealed(self.cipher, "tenant record", ""))
+        tenants.update(tx, self.name, record=self.record.encrypted(self.cipher, "tenant record", ""))
 
     def lookup(self, *key: str) -> Any:
         return None if self.record.index is None and not self.changed else self._map("index").get(*key)
@@ -136,5 +136,5 @@ def create_tenant(context: Context, name: str) -> None:
     context.witness.begin(name)
     wrapped, cipher = context.data_keys.new(name)
     with context.storage.database.write() as tx:
-        tenants.insert(tx, name, wrapped, TenantRecord().sealed(cipher, "tenant record", ""))
+        tenants.insert(tx, name, wrapped, TenantRecord().encrypted(cipher, "tenant record", ""))
         context.data_keys.keep_current(tx, wrapped, name)

@@ -40,7 +40,7 @@ def missing() -> RollbackDetected:
     return rolled_back("the tenant's witness is missing or unreadable")
 
 
-class Witnessing:
+class TenantWitness:
     def __init__(self, store: Witness, keys: Keyring) -> None:
         self._store = store
         self._keys = keys

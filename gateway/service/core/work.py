@@ -12,7 +12,7 @@ from gateway.model.events import Event, EventType, commitment
 from gateway.model.jsonvalue import encode
 from gateway.sealing.cipher import damaged
 from gateway.service.core.authority import Family, OpenTask
-from gateway.service.core.context import Context, Visit
+from gateway.service.core.context import Context, Request
 from gateway.service.core.log import event_mac
 from gateway.service.core.records import FamilyRecord, TaskRecord
 from gateway.service.core.tenant import Tenant
@@ -32,17 +32,17 @@ class Memory:
     results: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
 
-class Scene:
-    def __init__(self, context: Context, visit: Visit, memory: Memory, tx: Transaction, *, locked: bool) -> None:
+class UnitOfWork:
+    def __init__(self, context: Context, request: Request, memory: Memory, tx: Transaction, *, locked: bool) -> None:
         self.context = context
-        self.visit = visit
-        self.caller = visit.caller
-        self.path = visit.call.path
+        self.request = request
+        self.caller = request.caller
+        self.path = request.call.path
         self.now = memory.now
         self.tx = tx
         self.locked = self.locks_families = locked
         self.chunk_store = context.storage.chunks
-        self.tenant = Tenant.open(context, tx, visit.caller.tenant, lock=locked)
+        self.tenant = Tenant.open(context, tx, request.caller.tenant, lock=locked)
 
         self.policy: str | None = None
         """The digest of the policy that was asked."""
@@ -62,7 +62,7 @@ class Scene:
 
         self._memory = memory
         self._reads: list[tuple[Callable[[Transaction], list[Row]], list[Row]]] = []
-        self._sealed_chunks: dict[str, dict[str, bytes]] = {}
+        self._encrypted_chunks: dict[str, dict[str, bytes]] = {}
 
     def once(self, key: Hashable, work: Callable[[], _T]) -> _T:
         """Do slow work in the first run only. `key` must name all that its result depends on."""
@@ -91,7 +91,7 @@ class Scene:
         if not rows:
             return None
         task = self.open_task(rows[0], checked=checked)
-        if task.record.status == "deleted":
+        if task.authority.status == "deleted":
             raise damaged("task record")
         return task
 
@@ -113,9 +113,9 @@ class Scene:
         family = self.families.get(row.family)
         if family is None:
             cipher = self.context.data_keys.cipher(row.wrapped_key, self.tenant.name, row.family)
-            shared = FamilyRecord.opened(cipher, "family record", "", row.shared)
+            shared = FamilyRecord.decrypted(cipher, "family record", "", row.shared)
             family = Family(self.tx, self.chunk_store, row.family, cipher, shared)
-        record = TaskRecord.opened(family.cipher, "task record", row.uid, row.record)
+        record = TaskRecord.decrypted(family.cipher, "task record", row.uid, row.record)
         if record.name != row.name or (checked and record.family_version > family.record.version):
             raise damaged("task record")
         task = OpenTask(self.tx, row.uid, family, record)
@@ -140,15 +140,15 @@ class Scene:
         self.tasks[uid] = OpenTask(self.tx, uid, family, record, new=True)
         return self.tasks[uid]
 
-    def request_mark(self, family: Family, *about: object) -> str | None:
+    def retry_mac(self, family: Family, *about: object) -> str | None:
         """Recognises a retry of this call by this caller, if it has an `Idempotency-Key`."""
-        key = self.visit.call.idempotency_key
+        key = self.request.call.idempotency_key
         if key is None:
             return None
         identity = self.caller.identity
-        return family.mark("request", self.visit.call.route, identity.issuer, *identity.subjects, *about, key)
+        return family.mac("request", self.request.call.route, identity.issuer, *identity.subjects, *about, key)
 
-    def record(
+    def emit(
         self, kind: EventType, about: OpenTask | None, detail: Any = None, seq: int | None = None, /, **members: Any
     ) -> str:
         """Add an event, and return its id. `detail` is sealed beside it, and only committed to in the log.
@@ -160,17 +160,17 @@ class Scene:
         members.setdefault("policy", self.policy or self.context.policy.last_digest)
         if about is not None:
             about.changed = True
-            about.record.version += 1
+            about.authority.version += 1
             if kind not in ("decision", "read"):
-                about.record.updated_at = self.now
-            members |= {"task": about.name, "task_uid": about.uid, "task_version": about.record.version}
-            members["epoch"] = about.record.epoch
+                about.authority.updated_at = self.now
+            members |= {"task": about.name, "task_uid": about.uid, "task_version": about.authority.version}
+            members["epoch"] = about.authority.epoch
         sealed = None
         if detail is not None:
             salt, text = os.urandom(SALT_BYTES), encode(detail)
             members["commitment"] = commitment(salt, text)
-            sealed = (about.family if about else self.tenant).cipher.seal("event detail", event_id, salt + text)
-        leaf = Event(id=event_id, type=kind, time=timestamp(self.now), source=self.visit.source, **members).leaf()
+            sealed = (about.family if about else self.tenant).cipher.encrypt("event detail", event_id, salt + text)
+        leaf = Event(id=event_id, type=kind, time=timestamp(self.now), source=self.request.source, **members).leaf()
         self.events.append(
             {
                 "tenant": self.tenant.name,
@@ -184,15 +184,15 @@ class Scene:
         )
         return event_id
 
-    def seal_chunks(self) -> None:
+    def encrypt_chunks(self) -> None:
         """The slow part of writing, which needs no lock. Chunks are durable before any record names them."""
         store = self.chunk_store
         for family in self.families.values():
             if not family.chunks.has_added:
                 continue
-            sealed = family.chunks.seal_added()
+            sealed = family.chunks.encrypt_added()
             if store.in_database:
-                self._sealed_chunks[family.id] = sealed
+                self._encrypted_chunks[family.id] = sealed
             else:  # even with nothing new: a chunk that is reused may not have been synced by whoever wrote it
                 store.put(self.tx, family.id, sealed)
 
@@ -214,7 +214,7 @@ class Scene:
             family.store(tx, self.tenant.name)
             if family.new_key is not None:
                 self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
-        for family_id, sealed in self._sealed_chunks.items():
+        for family_id, sealed in self._encrypted_chunks.items():
             self.chunk_store.put(tx, family_id, sealed)
         for task in self.tasks.values():
             task.store(tx, self.tenant.name)

@@ -82,7 +82,7 @@ class DecisionLog:
         try:
             keys = self._context.data_keys
             cipher = self._cipher if row is None else keys.cipher(row.wrapped_key, self.tenant, row.family)
-            salted = cipher.open("event detail", event.id, sealed)
+            salted = cipher.decrypt("event detail", event.id, sealed)
         except IntegrityError:
             return Recorded(self.tenant, event, "damaged")
         if commitment(salted[:SALT_BYTES], salted[SALT_BYTES:]) != event.commitment:
@@ -94,7 +94,7 @@ class DecisionLog:
         """None if the gateway never saw its files, as with a remote OPA."""
         with self._context.storage.database.read() as tx:
             sealed = tenants.policy(tx, self.tenant, digest)
-        return None if sealed is None else Policy(unpack(self._cipher.open("policy", digest, sealed)))
+        return None if sealed is None else Policy(unpack(self._cipher.decrypt("policy", digest, sealed)))
 
     def _containing(self, text: bytes) -> Iterator[Entry]:
         before = None

@@ -12,10 +12,10 @@ from gateway.model.identity import Caller
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
 from gateway.policy.runtime.engine import PolicyEngine
-from gateway.service.core.context import Context, Visit
+from gateway.service.core.context import Context, Request
 from gateway.service.core.facts import Facts
 from gateway.service.core.tenant import NewTenant
-from gateway.service.core.work import Memory, Scene
+from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.service import USE_CASES
 from gateway.service.validation import validated
 
@@ -77,10 +77,10 @@ def inputs_for(
     try:
         with context.storage.database.read() as tx:
             memory = Memory(context.now())
-            scene = Scene(rehearsing, Visit(caller, source, call), memory, tx, locked=False)
+            work = UnitOfWork(rehearsing, Request(caller, source, call), memory, tx, locked=False)
             if request is not None and operation in _NEED_THE_LEASE:
-                request = request.model_copy(update={"lease": scene.task().lease})
-            USE_CASES[route](scene, request)
+                request = request.model_copy(update={"lease": work.task().lease})
+            USE_CASES[route](work, request)
     except NewTenant:
         raise NotFound("no tenant of that name has made a call; check the name", code="tenant_not_found") from None
     except _Asked:

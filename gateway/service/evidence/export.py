@@ -15,112 +15,110 @@ from gateway.model.requests import Export
 from gateway.model.seal import Seal
 from gateway.sealing.cipher import damaged
 from gateway.service.core import commit
-from gateway.service.core.context import Visit
+from gateway.service.core.context import Request
 from gateway.service.core.decisions import require
 from gateway.service.core.redact_input import refuse_secret_ids
 from gateway.service.core.tenant import Tenant
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.evidence.export_inputs import InputReader
 from gateway.storage.database.transactions import Row
 from gateway.storage.tables import events, tasks
 
 
-def export(scene: Scene, ask: Export) -> Iterator[bytes]:
+def export(work: UnitOfWork, ask: Export) -> Iterator[bytes]:
     """The lines are first read after the commit, when the tenant's tree holds every event."""
-    refuse_secret_ids(scene, task_id=ask.task)
+    refuse_secret_ids(work, task_id=ask.task)
     facts = {"request": {} if ask.task is None else {"task_id": ask.task}}
-    known = ask.task is not None and tasks.ever_named(scene.tx, scene.tenant.name, ask.task)
+    known = ask.task is not None and tasks.ever_named(work.tx, work.tenant.name, ask.task)
     about = {"task": ask.task} if known else {}
     decision: str | None
     if ask.inputs:
         # Inputs quote records and arguments. Those leave only with an allow, even for whoever holds the keys.
-        decision = require(scene, "export_inputs", None, facts, **about).id
-    elif scene.visit.beside_keys:
-        decision, scene.gated = None, True
+        decision = require(work, "export_inputs", None, facts, **about).id
+    elif work.request.beside_keys:
+        decision, work.gated = None, True
     else:
-        decision = require(scene, "export", None, facts, **about).id
+        decision = require(work, "export", None, facts, **about).id
     if ask.task is not None and not known:
         raise NotFound("this tenant never had a task with that id; check it, and the tenant", code="task_not_found")
-    event_id = scene.record(
-        "export", None, decision=decision, operation="export_inputs" if ask.inputs else None, **about
-    )
-    scene.witnessed = True
+    event_id = work.emit("export", None, decision=decision, operation="export_inputs" if ask.inputs else None, **about)
+    work.witnessed = True
 
-    furnish: Furnish = InputReader(scene.context, scene.tenant, ask.task).furnish if ask.inputs else iter
+    furnish: Furnish = InputReader(work.context, work.tenant, ask.task).furnish if ask.inputs else iter
     if ask.task is None:
-        return _tenant_lines(scene, furnish)
+        return _tenant_lines(work, furnish)
     if ask.checkpoint is None:
-        return _task_lines(scene, ask.task, event_id, furnish)
-    return _checkpoint_lines(scene, ask.task, ask.checkpoint)
+        return _task_lines(work, ask.task, event_id, furnish)
+    return _checkpoint_lines(work, ask.task, ask.checkpoint)
 
 
-def _tenant_lines(scene: Scene, furnish: Furnish) -> Iterator[bytes]:
-    tenant, size = scene.tenant, scene.tenant.record.size
-    rows = events.stream(scene.context.storage.database, tenant.name, size, with_seals=True)
-    note = _signed(scene, size, tenant.frontier.root)
-    yield from evidence_lines(note, lambda: _leaves(scene, tenant), map(_entry, rows), furnish)
+def _tenant_lines(work: UnitOfWork, furnish: Furnish) -> Iterator[bytes]:
+    tenant, size = work.tenant, work.tenant.record.size
+    rows = events.stream(work.context.storage.database, tenant.name, size, with_seals=True)
+    note = _signed(work, size, tenant.frontier.root)
+    yield from evidence_lines(note, lambda: _leaves(work, tenant), map(_entry, rows), furnish)
 
 
-def _task_lines(scene: Scene, task: str, export_id: str, furnish: Furnish) -> Iterator[bytes]:
+def _task_lines(work: UnitOfWork, task: str, export_id: str, furnish: Furnish) -> Iterator[bytes]:
     """Count the task's events in the authenticated log, log that count, and sign the log up to there."""
     blocks, selection = Blocks(), TaskSelection(task, export_id)
-    for leaf in _leaves(scene, scene.tenant):
+    for leaf in _leaves(work, work.tenant):
         selection.see(blocks.size, leaf)
         blocks.add(leaf)
-    blocks.require_root(scene.tenant.record.size, scene.tenant.frontier.root)
+    blocks.require_root(work.tenant.record.size, work.tenant.frontier.root)
 
-    tenant, cover_id = _record_cover(scene, task, selection.coverage())
+    tenant, cover_id = _record_cover(work, task, selection.coverage())
     size, roots = 0, list[bytes]()
-    for leaf in _leaves(scene, tenant, blocks.size):
+    for leaf in _leaves(work, tenant, blocks.size):
         blocks.add(leaf)
         if b'"id":"%b"' % cover_id.encode() in leaf:
             size, roots = blocks.size, blocks.roots()
     blocks.require_root(tenant.record.size, tenant.frontier.root)
     records = chain([size - 1], selection.records())
-    yield from _excerpt(scene, {"scope": "task", "task": task}, size, roots, records, furnish)
+    yield from _excerpt(work, {"scope": "task", "task": task}, size, roots, records, furnish)
 
 
-def _record_cover(exporting: Scene, task: str, covers: Coverage) -> tuple[Tenant, str]:
-    def use_case(scene: Scene) -> tuple[Tenant, str]:
-        if scene.tenant.record.generation != exporting.tenant.record.generation:
+def _record_cover(exporting: UnitOfWork, task: str, covers: Coverage) -> tuple[Tenant, str]:
+    def use_case(work: UnitOfWork) -> tuple[Tenant, str]:
+        if work.tenant.record.generation != exporting.tenant.record.generation:
             raise Unavailable("the database was restored during the export; export again")
-        scene.gated = scene.witnessed = True
-        return scene.tenant, scene.record("export", None, operation="cover", task=task, covers=covers)
+        work.gated = work.witnessed = True
+        return work.tenant, work.emit("export", None, operation="cover", task=task, covers=covers)
 
-    return commit.run(exporting.context, Visit.by_gateway(exporting.tenant.name, exporting.visit.call), use_case)
+    return commit.run(exporting.context, Request.by_gateway(exporting.tenant.name, exporting.request.call), use_case)
 
 
-def _checkpoint_lines(scene: Scene, task: str, checkpoint: str) -> Iterator[bytes]:
+def _checkpoint_lines(work: UnitOfWork, task: str, checkpoint: str) -> Iterator[bytes]:
     blocks, records = Blocks(), []
     marks = b'"checkpoint":%b' % orjson.dumps(checkpoint), b'"task":%b' % orjson.dumps(task), b'"type":"save"'
-    for leaf in _leaves(scene, scene.tenant):
+    for leaf in _leaves(work, work.tenant):
         if all(mark in leaf for mark in marks):
             records = [blocks.size]
         blocks.add(leaf)
-    blocks.require_root(scene.tenant.record.size, scene.tenant.frontier.root)
+    blocks.require_root(work.tenant.record.size, work.tenant.frontier.root)
     if not records:
         raise NotFound("the task never saved that checkpoint; pick one from its history", code="checkpoint_not_found")
     scope = {"scope": "checkpoint", "task": task, "checkpoint": checkpoint}
-    yield from _excerpt(scene, scope, blocks.size, blocks.roots(), iter(records), iter)
+    yield from _excerpt(work, scope, blocks.size, blocks.roots(), iter(records), iter)
 
 
 def _excerpt(
-    scene: Scene, scope: dict[str, str], size: int, roots: list[bytes], records: Iterator[int], furnish: Furnish
+    work: UnitOfWork, scope: dict[str, str], size: int, roots: list[bytes], records: Iterator[int], furnish: Furnish
 ) -> Iterator[bytes]:
     def stored(start: int, end: int) -> list[Entry]:
-        with scene.context.storage.database.read() as tx:
-            return [*map(_entry, events.with_seals(tx, scene.tenant.name, start, end))]
+        with work.context.storage.database.read() as tx:
+            return [*map(_entry, events.with_seals(tx, work.tenant.name, start, end))]
 
-    return excerpt_lines(_signed(scene, size, root_of(roots)), scope, roots, records, stored, furnish)
+    return excerpt_lines(_signed(work, size, root_of(roots)), scope, roots, records, stored, furnish)
 
 
-def _signed(scene: Scene, size: int, root: bytes) -> str:
-    keys, tenant = scene.context.keys, scene.tenant
+def _signed(work: UnitOfWork, size: int, root: bytes) -> str:
+    keys, tenant = work.context.keys, work.tenant
     return sign_head(Head(keys.deployment, tenant.name, tenant.record.generation, size, root), keys.signer("log"))
 
 
-def _leaves(scene: Scene, tenant: Tenant, first: int = 0) -> Iterator[bytes]:
-    rows = events.stream(scene.context.storage.database, tenant.name, tenant.record.size, with_seals=False, first=first)
+def _leaves(work: UnitOfWork, tenant: Tenant, first: int = 0) -> Iterator[bytes]:
+    rows = events.stream(work.context.storage.database, tenant.name, tenant.record.size, with_seals=False, first=first)
     return (_leaf(row[0]) for row in rows)
 
 

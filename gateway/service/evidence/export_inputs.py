@@ -49,12 +49,14 @@ class InputReader:
                 if (row := tasks.by_uid(tx, name, event["task_uid"])) is None:
                     return None
                 cipher = self._context.data_keys.cipher(row.wrapped_key, name, row.family)
-            return cipher.open("event detail", event["id"], events.detail_at(tx, name, record))
+            return cipher.decrypt("event detail", event["id"], events.detail_at(tx, name, record))
         return None
 
     def _policy(self, tx: Transaction, digest: str) -> dict[str, bytes] | None:
         if digest not in self._policies_sent:
             self._policies_sent.add(digest)
             with suppress(IntegrityError):  # a remote OPA's was never kept
-                return unpack(self._tenant.cipher.open("policy", digest, tenants.policy(tx, self._tenant.name, digest)))
+                return unpack(
+                    self._tenant.cipher.decrypt("policy", digest, tenants.policy(tx, self._tenant.name, digest))
+                )
         return None

@@ -19,8 +19,8 @@ from gateway.sealing.cipher import damaged
 from gateway.service.core import checkpoints, commit, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.context import Context, Visit
-from gateway.service.core.work import Memory, Scene
+from gateway.service.core.context import Context, Request
+from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.retention import removal
 from gateway.service.retention import rules as retention_rules
 from gateway.service.retention.rules import Saved
@@ -106,11 +106,11 @@ def _steps(context: Context, tenant: str, dry_run: bool) -> Iterator[tuple[str |
 
 
 def _visit(context: Context, tenant: str, name: str, dry_run: bool) -> Iterator[Outcome]:
-    visit = Visit.by_gateway(tenant, Call("retention", {"task": name}))
+    request = Request.by_gateway(tenant, Call("retention", {"task": name}))
     plan: _Plan | None
     try:
         with context.storage.database.read() as tx:
-            plan = _preview(context, visit, tx)
+            plan = _preview(context, request, tx)
     except IntegrityError:  # a sweep may have taken a chunk from under the snapshot; the gate tells that from damage
         if dry_run:
             raise
@@ -120,7 +120,7 @@ def _visit(context: Context, tenant: str, name: str, dry_run: bool) -> Iterator[
         if dry_run:
             yield _outcome(tenant, name, plan)
             return
-    while (plan := commit.run(context, visit, _carry_out)) is not None:
+    while (plan := commit.run(context, request, _carry_out)) is not None:
         yield _outcome(tenant, name, plan)
         if plan.whole or len(plan.doomed) < _DROPPED_AT_ONCE:
             return
@@ -130,56 +130,56 @@ def _outcome(tenant: str, name: str, plan: _Plan) -> Outcome:
     return Outcome("delete" if plan.whole else "prune", tenant, name, [checkpoint.id for checkpoint in plan.doomed])
 
 
-def _preview(context: Context, visit: Visit, tx: Transaction) -> _Plan | None:
-    scene = Scene(context, visit, Memory(context.clock()), tx, locked=False)
-    task = scene.find_task(scene.path["task"])
-    return None if task is None else _plan(scene, task)
+def _preview(context: Context, request: Request, tx: Transaction) -> _Plan | None:
+    work = UnitOfWork(context, request, Memory(context.clock()), tx, locked=False)
+    task = work.find_task(work.path["task"])
+    return None if task is None else _plan(work, task)
 
 
-def _carry_out(scene: Scene) -> _Plan | None:
-    task = scene.find_task(scene.path["task"])
-    if task is None or (plan := _plan(scene, task)) is None:
+def _carry_out(work: UnitOfWork) -> _Plan | None:
+    task = work.find_task(work.path["task"])
+    if task is None or (plan := _plan(work, task)) is None:
         return None
-    scene.gated = scene.witnessed = True
+    work.gated = work.witnessed = True
     if plan.whole:
-        removal.remove(scene, task, reasons=["retention"])
+        removal.remove(work, task, reasons=["retention"])
         return plan
-    plan, last_change = _Plan(False, plan.doomed[:_DROPPED_AT_ONCE]), task.record.updated_at
-    removal.drop(scene, task, plan.doomed, reasons=["retention"])
-    task.record.updated_at = last_change  # an ended task's time runs from it
+    plan, last_change = _Plan(False, plan.doomed[:_DROPPED_AT_ONCE]), task.authority.updated_at
+    removal.drop(work, task, plan.doomed, reasons=["retention"])
+    task.authority.updated_at = last_change  # an ended task's time runs from it
     return plan
 
 
-def _plan(scene: Scene, task: OpenTask) -> _Plan | None:
-    record, tenant, configured = task.record, scene.tenant.name, scene.context.settings.retention.rules
+def _plan(work: UnitOfWork, task: OpenTask) -> _Plan | None:
+    record, tenant, configured = task.authority, work.tenant.name, work.context.settings.retention.rules
     rules = retention_rules.applying(configured, tenant, record.tags)
     if not rules or record.legal_hold or record.archived:
         return None
-    idle = scene.now - record.updated_at
+    idle = work.now - record.updated_at
     if record.seq <= max(rule.keep_last for rule in rules) and not retention_rules.has_expired(
         rules, record.status, idle
     ):
         return None
-    present = list(_present(scene, task))
+    present = list(_present(work, task))
     # The agent chooses its tags, so taking one off must not take its rule away.
     ever = {*record.tags, *record.former_tags, *(tag for each in present for tag in each.about.get("tags", ()))}
     rules = retention_rules.applying(configured, tenant, ever)
     if retention_rules.has_expired(rules, record.status, idle) and not _awaits_an_outcome(task):
         return _Plan(True, present)
     saves = [_saved(task, checkpoint) for checkpoint in present]
-    kept = retention_rules.kept(rules, saves, _pinned(task, saves), scene.now)
+    kept = retention_rules.kept(rules, saves, _pinned(task, saves), work.now)
     doomed = [checkpoint for checkpoint in present if checkpoint.id not in kept]
     return _Plan(False, doomed) if doomed else None
 
 
-def _present(scene: Scene, task: OpenTask) -> Iterator[Checkpoint]:
+def _present(work: UnitOfWork, task: OpenTask) -> Iterator[Checkpoint]:
     """Newest first. A second run, which holds the locks, reads only what has been saved since the first."""
-    for _, row in checkpoints.rows_newest_first(scene, task):
+    for _, row in checkpoints.rows_newest_first(work, task):
         if row is None:
             raise damaged("checkpoint")
         if not row.pruned:
-            manifest = checkpoints.verified_manifest(scene, task, row)
-            about = scene.once(("about", task.family.id, manifest.about), partial(task.family.get, manifest.about))
+            manifest = checkpoints.verified_manifest(work, task, row)
+            about = work.once(("about", task.family.id, manifest.about), partial(task.family.get, manifest.about))
             yield Checkpoint(manifest, about)
 
 
@@ -196,7 +196,7 @@ def _saved(task: OpenTask, checkpoint: Checkpoint) -> Saved:
 
 
 def _pinned(task: OpenTask, saves: list[Saved]) -> Iterator[str]:
-    record = task.record
+    record = task.authority
     yield record.head
     yield from filter(None, (checkpoints.head_id(task, namespace) for namespace in {save.namespace for save in saves}))
     if record.holder is not None and record.lease_checkpoint is not None:

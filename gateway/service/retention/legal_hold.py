@@ -10,7 +10,7 @@ from gateway.service.core.authority import OpenTask
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.decisions import require
 from gateway.service.core.redact_input import clean_note, note_detail
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.views import summary
 from gateway.storage.database.transactions import Row, Transaction
 from gateway.storage.tables import tasks
@@ -18,25 +18,25 @@ from gateway.storage.tables import tasks
 _CHANGES = {"legal_hold": ("hold_lifted", "hold_placed"), "archived": ("unarchived", "archived")}
 
 
-def set_retention(scene: Scene, ask: SetRetention) -> dict[str, Any]:
-    task = scene.task()
+def set_retention(work: UnitOfWork, ask: SetRetention) -> dict[str, Any]:
+    task = work.task()
     asked = {kind: wanted for kind in _CHANGES if (wanted := getattr(ask, kind)) is not None}
-    allowed = require(scene, "set_retention", task, {"request": asked})
+    allowed = require(work, "set_retention", task, {"request": asked})
     for kind, wanted in asked.items():
-        hold_id = getattr(task.record, kind) or (new_id("hd") if wanted else None)
-        setattr(task.record, kind, hold_id if wanted else None)
+        hold_id = getattr(task.authority, kind) or (new_id("hd") if wanted else None)
+        setattr(task.authority, kind, hold_id if wanted else None)
         if hold_id is not None:
-            entry = {"task_uid": task.uid, "keeps": kind} | ({} if wanted else {"lifted_at": scene.now})
-            scene.afterwards.append(partial(scene.context.witness.withdraw, scene.tenant.name, {hold_id: entry}))
+            entry = {"task_uid": task.uid, "keeps": kind} | ({} if wanted else {"lifted_at": work.now})
+            work.afterwards.append(partial(work.context.witness.withdraw, work.tenant.name, {hold_id: entry}))
     event = {"operation": "set_retention", "reasons": [_CHANGES[kind][wanted] for kind, wanted in asked.items()]}
-    scene.record("steer", task, note_detail(clean_note(scene)), decision=allowed.id, **event)
-    scene.witnessed = True
+    work.emit("steer", task, note_detail(clean_note(work)), decision=allowed.id, **event)
+    work.witnessed = True
     return summary(task)
 
 
 def require_no_hold(*held: OpenTask) -> None:
     """In code, so that no policy can allow what a hold forbids. Policy says who may lift one."""
-    if any(task.record.legal_hold for task in held):
+    if any(task.authority.legal_hold for task in held):
         raise Conflict(
             "the task, or one that shares its key, is on legal hold, so nothing of it can be removed; "
             "an operator can lift that with `gateway retention hold --lift`",
@@ -44,16 +44,16 @@ def require_no_hold(*held: OpenTask) -> None:
         )
 
 
-def reapply(scene: Scene, witnessed: dict[str, Any]) -> None:
+def reapply(work: UnitOfWork, witnessed: dict[str, Any]) -> None:
     """After a restore, or retention would delete what was put on hold since the backup."""
     for hold_id, entry in witnessed.items():
         if (kind := entry.get("keeps")) not in _CHANGES or "lifted_at" in entry:
             continue
-        for row in scene.rows(partial(_row, scene.tenant.name, entry["task_uid"])):
-            task = scene.open_task(row)
-            if task.record.status != "deleted" and getattr(task.record, kind) != hold_id:
-                setattr(task.record, kind, hold_id)
-                scene.record("steer", task, operation="set_retention", actor=GATEWAY, reasons=[_CHANGES[kind][True]])
+        for row in work.rows(partial(_row, work.tenant.name, entry["task_uid"])):
+            task = work.open_task(row)
+            if task.authority.status != "deleted" and getattr(task.authority, kind) != hold_id:
+                setattr(task.authority, kind, hold_id)
+                work.emit("steer", task, operation="set_retention", actor=GATEWAY, reasons=[_CHANGES[kind][True]])
 
 
 def _row(tenant: str, uid: str, tx: Transaction) -> list[Row]:

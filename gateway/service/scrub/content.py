@@ -9,7 +9,7 @@ from gateway.sealing.cipher import damaged
 from gateway.service.core import checkpoints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.compromised_keys import Distrusted, require_trusted_seal
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.retention import removal
 from gateway.service.scrub.events import LogNotes
 from gateway.service.scrub.run import Run
@@ -52,27 +52,27 @@ class ContentCheck:
 
     def _suspects(self, uid: str, first: int, last: int) -> list[Row]:
         suspects = []
-        with self._run.look() as scene:
-            if (task := _opened(scene, uid)) is None:
+        with self._run.look() as work:
+            if (task := _opened(work, uid)) is None:
                 return []
-            rows = checkpoint_rows.between(scene.tx, uid, first, last)
+            rows = checkpoint_rows.between(work.tx, uid, first, last)
             for seq in range(first, last + 1):
-                roots = self._sealed_roots(scene, task, seq, rows.get(seq))
+                roots = self._sealed_roots(work, task, seq, rows.get(seq))
                 try:
                     self._read(task, roots)
                 except IntegrityError:
                     suspects.append(rows[seq])
         return suspects
 
-    def _sealed_roots(self, scene: Scene, task: OpenTask, seq: int, row: Row | None) -> tuple[str, ...]:
+    def _sealed_roots(self, work: UnitOfWork, task: OpenTask, seq: int, row: Row | None) -> tuple[str, ...]:
         """A checkpoint's chunks, if it is kept and its row is sound."""
         self._run.report.checkpoints += 1
         try:
             if row is None:
                 raise damaged("checkpoint")
-            manifest = checkpoints.verified_manifest(scene, task, row)
+            manifest = checkpoints.verified_manifest(work, task, row)
             if not row.pruned:
-                require_trusted_seal(scene, row)
+                require_trusted_seal(work, row)
             fault = self._against_log(task, row)
         except Distrusted:
             fault = "was sealed by a key that is marked as compromised"
@@ -92,18 +92,18 @@ class ContentCheck:
             return "is not the one that the log has" if row.seq <= logged.saves else None
         if pruned or logged.deleted:
             return None if row.pruned else "was pruned, and has been put back"
-        return "is marked as pruned, and never was" if row.pruned and task.record.version == logged.version else None
+        return "is marked as pruned, and never was" if row.pruned and task.authority.version == logged.version else None
 
-    def _fails_twice(self, uid: str, roots: Callable[[Scene, OpenTask], Iterable[str]]) -> bool:
+    def _fails_twice(self, uid: str, roots: Callable[[UnitOfWork, OpenTask], Iterable[str]]) -> bool:
         return self._fails(uid, roots, locking=False) and self._fails(uid, roots, locking=True)
 
-    def _fails(self, uid: str, roots: Callable[[Scene, OpenTask], Iterable[str]], *, locking: bool) -> bool:
-        with self._run.look(locking=locking) as scene:
+    def _fails(self, uid: str, roots: Callable[[UnitOfWork, OpenTask], Iterable[str]], *, locking: bool) -> bool:
+        with self._run.look(locking=locking) as work:
             if locking:
-                tasks.lock_family(scene.tx, self._family)
+                tasks.lock_family(work.tx, self._family)
             try:
-                if (task := _opened(scene, uid)) is not None:
-                    self._read(task, roots(scene, task))
+                if (task := _opened(work, uid)) is not None:
+                    self._read(task, roots(work, task))
             except IntegrityError:
                 return True
         return False
@@ -118,15 +118,15 @@ class ContentCheck:
         self._run.report.chunks += len(unread)
 
 
-def _roots_now(checkpoint: str, scene: Scene, task: OpenTask) -> tuple[str, ...]:
-    row = checkpoint_rows.find(scene.tx, task.uid, checkpoint)
+def _roots_now(checkpoint: str, work: UnitOfWork, task: OpenTask) -> tuple[str, ...]:
+    row = checkpoint_rows.find(work.tx, task.uid, checkpoint)
     if row is None or row.pruned:
         return ()
-    manifest = checkpoints.verified_manifest(scene, task, row)
+    manifest = checkpoints.verified_manifest(work, task, row)
     return manifest.state, manifest.about
 
 
-def _opened(scene: Scene, uid: str) -> OpenTask | None:
+def _opened(work: UnitOfWork, uid: str) -> OpenTask | None:
     """None if it has been erased since its records were checked."""
-    row = tasks.by_uid(scene.tx, scene.tenant.name, uid)
-    return None if row is None or row.wrapped_key is None else scene.glance_at(row, checked=False)
+    row = tasks.by_uid(work.tx, work.tenant.name, uid)
+    return None if row is None or row.wrapped_key is None else work.glance_at(row, checked=False)

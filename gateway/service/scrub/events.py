@@ -13,10 +13,10 @@ from gateway.model.encoding import from_timestamp
 from gateway.model.errors import IntegrityError
 from gateway.sealing.cipher import Cipher
 from gateway.service.core import log
-from gateway.service.core.event_counts import Tally
+from gateway.service.core.event_counts import EventCounts
 from gateway.service.core.records import EffectRecord
 from gateway.service.core.tenant import Tenant
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.scrub.run import Run
 from gateway.storage.database.transactions import Row
 from gateway.storage.tables import events, tasks
@@ -41,7 +41,7 @@ class Logged(NamedTuple):
 class LogNotes:
     def __init__(self, tenant: Tenant) -> None:
         self.intact = True
-        self._sealed, self._found = Tally(tenant.record.tally), Tally()
+        self._sealed, self._found = EventCounts(tenant.record.tally), EventCounts()
         self._tasks = Table("qqqqq??")
         self._checkpoints = Table("?")  # uid and id: pruned
         self._effects = Table("?d")  # keyed hash: done, and when it started if it has no outcome since
@@ -101,12 +101,12 @@ class LogNotes:
 def check_log(run: Run, tenant: Tenant) -> LogNotes:
     notes, frontier, size = LogNotes(tenant), Frontier(), tenant.record.size
     for start in range(0, size, _PAGE):
-        with run.look() as scene:
-            stored = events.placed(scene.tx, tenant.name, start, min(start + _PAGE, size))
+        with run.look() as work:
+            stored = events.placed(work.tx, tenant.name, start, min(start + _PAGE, size))
             rows = [row for row in stored if log.is_authentic(tenant.cipher, row)]
             ciphers: dict[str, Cipher | None] = {}
             for row in rows:
-                _check_event(run, scene, notes, row, ciphers)
+                _check_event(run, work, notes, row, ciphers)
         frontier = frontier.extended(leaf_hash(row.leaf) for row in rows)
         run.report.events += len(rows)
     if frontier != tenant.frontier:
@@ -118,38 +118,38 @@ def check_log(run: Run, tenant: Tenant) -> LogNotes:
         run.found(
             "log_damaged", "a task carried on from older records, so the log repeats a version; report an incident"
         )
-    with run.look() as scene:
-        if strays := events.count_outside(scene.tx, tenant.name, scene.tenant.record.size):
+    with run.look() as work:
+        if strays := events.count_outside(work.tx, tenant.name, work.tenant.record.size):
             run.found(
                 "event_damaged", f"{strays:,} rows of the events table are no part of the log; save and remove them"
             )
     return notes
 
 
-def _check_event(run: Run, scene: Scene, notes: LogNotes, row: Row, ciphers: dict[str, Cipher | None]) -> None:
+def _check_event(run: Run, work: UnitOfWork, notes: LogNotes, row: Row, ciphers: dict[str, Cipher | None]) -> None:
     event = orjson.loads(row.leaf)
     uid, name, where = event.get("task_uid"), event.get("task"), f"record {row.position} of the log"
-    cipher: Cipher | None = scene.tenant.cipher
+    cipher: Cipher | None = work.tenant.cipher
     if uid is not None:
         notes.note(event)
         if (row.task_uid, row.task_version) != (uid, event["task_version"]):
             run.found("event_damaged", f"{where} is filed under another task or version; {_RESTORE}", name)
-        if event["task_version"] == 1 and tasks.by_uid(scene.tx, scene.tenant.name, uid) is None:
+        if event["task_version"] == 1 and tasks.by_uid(work.tx, work.tenant.name, uid) is None:
             run.found("task_damaged", f"the log has this task, and the database does not; {_RESTORE}", name)
         if "commitment" in event and uid not in ciphers:
-            ciphers[uid] = _family_cipher(scene, uid)
+            ciphers[uid] = _family_cipher(work, uid)
         cipher = ciphers.get(uid)
     if "commitment" in event and cipher is not None:
         try:
-            cipher.open("event detail", event["id"], events.detail_at(scene.tx, scene.tenant.name, row.position))
+            cipher.decrypt("event detail", event["id"], events.detail_at(work.tx, work.tenant.name, row.position))
         except IntegrityError:
             run.found("event_damaged", f"the input or note of {where} is missing or changed; {_RESTORE}", name)
 
 
-def _family_cipher(scene: Scene, uid: str) -> Cipher | None:
+def _family_cipher(work: UnitOfWork, uid: str) -> Cipher | None:
     """None once it is erased. A damaged key is reported with its task."""
-    row = tasks.by_uid(scene.tx, scene.tenant.name, uid)
+    row = tasks.by_uid(work.tx, work.tenant.name, uid)
     try:
-        return None if row is None else scene.context.data_keys.cipher(row.wrapped_key, scene.tenant.name, row.family)
+        return None if row is None else work.context.data_keys.cipher(row.wrapped_key, work.tenant.name, row.family)
     except IntegrityError:
         return None

@@ -7,8 +7,8 @@ from typing import Literal
 
 from gateway.model.errors import Unavailable
 from gateway.model.transport import Call
-from gateway.service.core.context import Context, Visit
-from gateway.service.core.work import Memory, Scene
+from gateway.service.core.context import Context, Request
+from gateway.service.core.work import Memory, UnitOfWork
 
 FINDINGS_KEPT = 1000
 
@@ -57,7 +57,7 @@ class Run:
     def __init__(self, context: Context, tenant: str, between: Callable[[Report], object]) -> None:
         self.context = context
         self.report = Report(tenant)
-        self.visit = Visit.by_gateway(tenant, Call("scrub"))
+        self.request = Request.by_gateway(tenant, Call("scrub"))
         self._between = between
         self._generation: int | None = None
 
@@ -69,17 +69,17 @@ class Run:
             self.report.findings.append(Finding(code, message, *names))
 
     @contextmanager
-    def look(self, *, locking: bool = False) -> Iterator[Scene]:
+    def look(self, *, locking: bool = False) -> Iterator[UnitOfWork]:
         """A short transaction that writes nothing. In one that is `locking`, a family's lock can be taken."""
         self._between(self.report)
         database = self.context.storage.database
         with database.write() if locking else database.read() as tx:
-            scene = Scene(self.context, self.visit, Memory(self.context.clock()), tx, locked=False)
-            self.require_same_generation(scene)
-            yield scene
+            work = UnitOfWork(self.context, self.request, Memory(self.context.clock()), tx, locked=False)
+            self.require_same_generation(work)
+            yield work
 
-    def require_same_generation(self, scene: Scene) -> None:
+    def require_same_generation(self, work: UnitOfWork) -> None:
         """After a restore, what was read of the log may be of the abandoned branch."""
-        self._generation = self._generation or scene.tenant.record.generation
-        if scene.tenant.record.generation != self._generation:
+        self._generation = self._generation or work.tenant.record.generation
+        if work.tenant.record.generation != self._generation:
             raise Unavailable("a restore was acknowledged during the scrub; run it again")

@@ -97,18 +97,18 @@ def _check_tenant(run: Run) -> Tenant | None:
         log.catch_up(context, name)
     seen = context.witness.head(name)
     try:
-        with run.look() as scene:
+        with run.look() as work:
             try:
                 # A tenant that was made just now has its witness by the time that its row can be seen.
-                log.require_witnessed(scene.tx, scene.tenant, seen or context.witness.head(name))
+                log.require_witnessed(work.tx, work.tenant, seen or context.witness.head(name))
             except RollbackDetected as error:
                 run.found("rollback", str(error))
             try:
-                list(scene.tenant.every_revocation())
-                scene.tenant.check_index()
+                list(work.tenant.every_revocation())
+                work.tenant.check_index()
             except IntegrityError:
                 run.found("tenant_damaged", "the tenant's revocations or index are damaged; restore them from a backup")
-            return scene.tenant
+            return work.tenant
     except NewTenant:
         if seen is not None and seen.frontier.size:
             run.found("rollback", "the witness has this tenant, and the database does not; restore it from a backup")
@@ -120,6 +120,6 @@ def _check_tenant(run: Run) -> Tenant | None:
 def _families(run: Run) -> Iterator[str]:
     page = [""]
     while page:
-        with run.look() as scene:
-            page = tasks.families_after(scene.tx, scene.tenant.name, page[-1], _FAMILIES_AT_ONCE)
+        with run.look() as work:
+            page = tasks.families_after(work.tx, work.tenant.name, page[-1], _FAMILIES_AT_ONCE)
         yield from page

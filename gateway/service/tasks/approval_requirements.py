@@ -5,26 +5,26 @@ from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.service.core import actions
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.facts import Facts, policy_input
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 
-def guarded_actions(scene: Scene, task: OpenTask) -> list[tuple[Facts, ActionNeeds]]:
+def guarded_actions(work: UnitOfWork, task: OpenTask) -> list[tuple[Facts, ActionNeeds]]:
     refs = actions.listed(task)
-    listed = [actions.action_facts(scene, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
+    listed = [actions.action_facts(work, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
     if not listed:
         return []
-    needs = scene.context.policy.decide(policy_input(scene, "view", task, {"actions": listed})).needs
+    needs = work.context.policy.decide(policy_input(work, "view", task, {"actions": listed})).needs
     found = ((action, needs.get(action["digest"])) for action in listed)
     return [(action, need) for action, need in found if need is not None and need.approvals_required]
 
 
-def may_need_approval(scene: Scene, task: OpenTask) -> bool:
+def may_need_approval(work: UnitOfWork, task: OpenTask) -> bool:
     """True also when it cannot be told, so that one broken task neither hides nor spoils a list."""
 
-    def work() -> bool:
+    def find_out() -> bool:
         try:
-            return bool(guarded_actions(scene, task))
+            return bool(guarded_actions(work, task))
         except (IntegrityError, PolicyUnavailable):
             return True
 
-    return scene.once(("needs approval", task.uid), work)
+    return work.once(("needs approval", task.uid), find_out)

@@ -12,19 +12,19 @@ from gateway.service.core.decisions import require
 from gateway.service.core.facts import Facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
 from gateway.service.core.redact_input import clean_note, note_detail
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 
 
-def approve(scene: Scene, ask: Approve) -> dict[str, Any]:
-    task, approver, lifetimes = scene.task(), scene.caller.identity, scene.context.settings.lifetimes
-    record, digest = task.record, ask.action_digest
+def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
+    task, approver, lifetimes = work.task(), work.caller.identity, work.context.settings.lifetimes
+    record, digest = task.authority, ask.action_digest
     expires_in = ask.expires_in or lifetimes.approval_seconds
     if expires_in > lifetimes.longest_approval_seconds:
         raise InvalidValue(f"expires_in may be {lifetimes.longest_approval_seconds:,} seconds at most; lower it")
     action = actions.find(task, digest)
-    allowed = require(scene, "approve", task, _facts(scene, task, action) | {"request": {"expires_in": expires_in}})
+    allowed = require(work, "approve", task, _facts(work, task, action) | {"request": {"expires_in": expires_in}})
 
-    request = scene.request_mark(task.family, digest)
+    request = work.retry_mac(task.family, digest)
     # Remembered apart from the approval, so that a late retry cannot give again one that has since been spent.
     if request and (earlier := task.index.get("approved", request)):
         return dict(earlier)
@@ -36,7 +36,7 @@ def approve(scene: Scene, ask: Approve) -> dict[str, Any]:
             "the action has already started; it can be approved again only if the agent asks to do it again",
             code="action_not_pending",
         )
-    record.approvals = [given for given in record.approvals if given.expires_at > scene.now]
+    record.approvals = [given for given in record.approvals if given.expires_at > work.now]
     if len(record.approvals) >= limits.APPROVALS:
         raise Conflict(f"the task has {limits.APPROVALS:,} unspent approvals; withdraw some", code="too_many")
 
@@ -47,25 +47,25 @@ def approve(scene: Scene, ask: Approve) -> dict[str, Any]:
         id=new_id("ap"),
         digest=digest,
         approver=approver,
-        given_at=scene.now,
-        expires_at=scene.now + expires_in,
-        revocations_before=scene.tenant.times_revoked(approver),
+        given_at=work.now,
+        expires_at=work.now + expires_in,
+        revocations_before=work.tenant.times_revoked(approver),
         starts_before=ledger.starts_of(task.family, digest),
     )
     record.approvals.append(approval)
     if request:
         task.index.put("approved", request, value=list(actions.shown_approval(approval).items()))
-    task.reviewed("approve", approver, scene.now)
-    scene.record("approval", task, note_detail(clean_note(scene)), decision=allowed.id, approvals=[approval.id])
-    scene.witnessed = True
+    task.reviewed("approve", approver, work.now)
+    work.emit("approval", task, note_detail(clean_note(work)), decision=allowed.id, approvals=[approval.id])
+    work.witnessed = True
     return actions.shown_approval(approval)
 
 
-def withdraw(scene: Scene, _: None) -> None:
-    task, approval_id = scene.task(), scene.path["approval"]
-    approvals = task.record.approvals
+def withdraw(work: UnitOfWork, _: None) -> None:
+    task, approval_id = work.task(), work.path["approval"]
+    approvals = task.authority.approvals
     named = next((given for given in approvals if given.id == approval_id), None)
-    allowed = require(scene, "withdraw", task, {"request": {"approval": approval_id if named else ""}})
+    allowed = require(work, "withdraw", task, {"request": {"approval": approval_id if named else ""}})
     if named is None:
         raise NotFound(
             "the task has no such unspent approval; see its pending actions for those that it has",
@@ -73,15 +73,15 @@ def withdraw(scene: Scene, _: None) -> None:
         )
     # Someone who approved twice, by a double click, means to withdraw both.
     ended = [given.id for given in approvals if (given.digest, given.approver) == (named.digest, named.approver)]
-    task.record.approvals = [given for given in approvals if given.id not in ended]
-    scene.record("withdrawal", task, decision=allowed.id, approvals=ended)
-    scene.witnessed = True
+    task.authority.approvals = [given for given in approvals if given.id not in ended]
+    work.emit("withdrawal", task, decision=allowed.id, approvals=ended)
+    work.witnessed = True
 
 
-def reject(scene: Scene, ask: Reject) -> dict[str, Any]:
-    task, identity, digest = scene.task(), scene.caller.identity, ask.action_digest
-    record, action = task.record, actions.find(task, digest)
-    allowed = require(scene, "reject", task, _facts(scene, task, action))
+def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
+    task, identity, digest = work.task(), work.caller.identity, ask.action_digest
+    record, action = task.authority, actions.find(task, digest)
+    allowed = require(work, "reject", task, _facts(work, task, action))
     if action is None:
         raise _not_pending()
     if actions.has_run(task, digest):
@@ -90,7 +90,7 @@ def reject(scene: Scene, ask: Reject) -> dict[str, Any]:
             code="action_not_pending",
         )
 
-    note, retracts = clean_note(scene), identity == record.owner
+    note, retracts = clean_note(work), identity == record.owner
     rejection = actions.rejection_of(task, digest)
     if rejection is not None and retracts and not rejection.retraction:
         rejection.reopened = False  # a reviewer's rejection is not the owner's to replace
@@ -98,20 +98,18 @@ def reject(scene: Scene, ask: Reject) -> dict[str, Any]:
         actions.forget_rejection(task, digest)
         _make_room(task)
         stored = None if note is None else task.family.put(note)
-        rejection = RejectionRecord(action=action, by=identity, at=scene.now, note=stored, retraction=retracts)
+        rejection = RejectionRecord(action=action, by=identity, at=work.now, note=stored, retraction=retracts)
         record.rejections.append(rejection)
     record.requested = [ref for ref in record.requested if ref.digest != digest]
-    task.reviewed("reject", identity, scene.now)
+    task.reviewed("reject", identity, work.now)
     ended = actions.end_approvals(task, [digest])
-    scene.record("rejection", task, note_detail(note), decision=allowed.id, approvals=ended or None)
-    scene.witnessed = True
+    work.emit("rejection", task, note_detail(note), decision=allowed.id, approvals=ended or None)
+    work.witnessed = True
     return actions.shown_rejection(task, rejection)
 
 
-def _facts(scene: Scene, task: OpenTask, ref: ActionRef | None) -> Facts:
-    return {
-        "action": None if ref is None else actions.action_facts(scene, task, ref.digest, task.family.get(ref.chunk))
-    }
+def _facts(work: UnitOfWork, task: OpenTask, ref: ActionRef | None) -> Facts:
+    return {"action": None if ref is None else actions.action_facts(work, task, ref.digest, task.family.get(ref.chunk))}
 
 
 def _not_pending() -> InvalidValue:
@@ -122,7 +120,7 @@ def _not_pending() -> InvalidValue:
 
 
 def _make_room(task: OpenTask) -> None:
-    rejections = task.record.rejections
+    rejections = task.authority.rejections
     if len(rejections) >= limits.REJECTIONS:
         retraction = next((rejection for rejection in rejections if rejection.retraction), None)
         if retraction is None:

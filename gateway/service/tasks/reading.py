@@ -15,7 +15,7 @@ from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import require
 from gateway.service.core.facts import checkpoint_facts
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.differences import differences
 
 _SCANNED_PER_PAGE = 2000
@@ -23,71 +23,71 @@ _CHECKPOINT_ID = re.compile(r"ck_[0-9a-f]{24}")
 
 
 @contextmanager
-def telling_only_viewers(scene: Scene, task: OpenTask) -> Iterator[None]:
+def telling_only_viewers(work: UnitOfWork, task: OpenTask) -> Iterator[None]:
     """Which checkpoints a task has is not for strangers to find out by asking."""
     try:
         yield
     except (NotFound, Gone):
-        require(scene, "view", task, {"actions": []})
+        require(work, "view", task, {"actions": []})
         raise
 
 
-def inspect(scene: Scene, ask: Inspect) -> dict[str, Any]:
-    task, wanted = scene.task(), scene.path["checkpoint"]
-    with telling_only_viewers(scene, task):
-        checkpoint = checkpoints.load(scene, task, _latest(scene, task, ask) if wanted == "latest" else wanted)
-    _allow_read(scene, "inspect", task, [checkpoint])
-    return checkpoints.described(scene, task, checkpoint, state=True)
+def inspect(work: UnitOfWork, ask: Inspect) -> dict[str, Any]:
+    task, wanted = work.task(), work.path["checkpoint"]
+    with telling_only_viewers(work, task):
+        checkpoint = checkpoints.load(work, task, _latest(work, task, ask) if wanted == "latest" else wanted)
+    _allow_read(work, "inspect", task, [checkpoint])
+    return checkpoints.described(work, task, checkpoint, state=True)
 
 
-def history(scene: Scene, ask: History) -> dict[str, Any]:
-    task = scene.task()
-    page, after = _page(scene, task, ask)
-    _allow_read(scene, "history", task, [entry for entry in page if isinstance(entry, Checkpoint)])
+def history(work: UnitOfWork, ask: History) -> dict[str, Any]:
+    task = work.task()
+    page, after = _page(work, task, ask)
+    _allow_read(work, "history", task, [entry for entry in page if isinstance(entry, Checkpoint)])
     shown = [
-        checkpoints.described(scene, task, entry, state=ask.state) if isinstance(entry, Checkpoint) else entry
+        checkpoints.described(work, task, entry, state=ask.state) if isinstance(entry, Checkpoint) else entry
         for entry in page
     ]
     return {"checkpoints": shown, "next": after}
 
 
-def diff(scene: Scene, ask: Diff) -> dict[str, Any]:
-    task = scene.task()
-    with telling_only_viewers(scene, task):
-        pair = [checkpoints.load(scene, task, wanted) for wanted in (ask.old, ask.new)]
-    _allow_read(scene, "diff", task, pair)
+def diff(work: UnitOfWork, ask: Diff) -> dict[str, Any]:
+    task = work.task()
+    with telling_only_viewers(work, task):
+        pair = [checkpoints.load(work, task, wanted) for wanted in (ask.old, ask.new)]
+    _allow_read(work, "diff", task, pair)
 
     def content(checkpoint: Checkpoint) -> dict[str, Any]:
-        state = decode(checkpoints.read_value(scene, task, checkpoint.manifest.state).data)
-        return {"state": state, "record": checkpoint.record, "metadata": checkpoint.about.get("metadata", {})}
+        state = decode(checkpoints.read_value(work, task, checkpoint.manifest.state).data)
+        return {"state": state, "record": checkpoint.claimed, "metadata": checkpoint.about.get("metadata", {})}
 
-    return {"differences": scene.once("differences", lambda: list(differences(content(pair[0]), content(pair[1]))))}
+    return {"differences": work.once("differences", lambda: list(differences(content(pair[0]), content(pair[1]))))}
 
 
-def _allow_read(scene: Scene, operation: str, task: OpenTask, wanted: list[Checkpoint]) -> None:
-    allowed = require(scene, operation, task, checkpoint_facts(task, *wanted))
+def _allow_read(work: UnitOfWork, operation: str, task: OpenTask, wanted: list[Checkpoint]) -> None:
+    allowed = require(work, operation, task, checkpoint_facts(task, *wanted))
     ids = [checkpoint.id for checkpoint in wanted]
-    scene.record("read", task, operation=operation, decision=allowed.id, checkpoints=ids)
+    work.emit("read", task, operation=operation, decision=allowed.id, checkpoints=ids)
 
 
-def _latest(scene: Scene, task: OpenTask, ask: Inspect) -> str:
+def _latest(work: UnitOfWork, task: OpenTask, ask: Inspect) -> str:
     found: str | None
     if ask.label is not None:
         found = task.index.get("label", ask.namespace, ask.label)
     elif ask.namespace:
-        found = checkpoints.nearest_kept(scene, task, checkpoints.head_id(task, ask.namespace), set())
+        found = checkpoints.nearest_kept(work, task, checkpoints.head_id(task, ask.namespace), set())
     else:
-        found = task.record.head
+        found = task.authority.head
     if found is None:
         raise checkpoints.not_found()
     return found
 
 
-def _page(scene: Scene, task: OpenTask, ask: History) -> tuple[list[Checkpoint | dict[str, Any]], int | None]:
+def _page(work: UnitOfWork, task: OpenTask, ask: History) -> tuple[list[Checkpoint | dict[str, Any]], int | None]:
     """A damaged checkpoint is listed as such, so that a person can find a sound one to rewind to."""
     page: list[Checkpoint | dict[str, Any]] = []
     described_bytes = state_bytes = 0
-    for scanned, (seq, row) in enumerate(checkpoints.rows_newest_first(scene, task, ask.before)):
+    for scanned, (seq, row) in enumerate(checkpoints.rows_newest_first(work, task, ask.before)):
         heavy = described_bytes > 2 * limits.MIB or state_bytes > 8 * limits.MIB
         if len(page) == ask.limit or scanned == _SCANNED_PER_PAGE or heavy:
             return page, seq + 1
@@ -96,7 +96,7 @@ def _page(scene: Scene, task: OpenTask, ask: History) -> tuple[list[Checkpoint |
         try:
             if row is None:
                 raise damaged("checkpoint")
-            checkpoint = checkpoints.opened(scene, task, row)
+            checkpoint = checkpoints.opened(work, task, row)
         except IntegrityError:
             if ask.state:
                 raise

@@ -18,7 +18,7 @@ from gateway.service.core.compromised_keys import Distrusted
 from gateway.service.core.lease import require_good_standing, require_holder
 from gateway.service.core.records import LastSave
 from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.validation import require_state_size
 from gateway.storage.tables import checkpoints as rows
 from gateway.storage.tables import tasks
@@ -27,30 +27,30 @@ _Item = tuple[str, Any, bool]
 """An attachment's key, its redacted value, and whether it overwrites."""
 
 
-def save(scene: Scene, ask: Save) -> dict[str, Any]:
-    cleaner = Cleaner(scene)
+def save(work: UnitOfWork, ask: Save) -> dict[str, Any]:
+    cleaner = Cleaner(work)
     if ask.lease is not None:
-        task = scene.task()
-        require_holder(scene, task, ask.lease)
-        if ask.scopes is not None and set(ask.scopes) != set(task.record.scopes):
+        task = work.task()
+        require_holder(work, task, ask.lease)
+        if ask.scopes is not None and set(ask.scopes) != set(task.authority.scopes):
             raise InvalidValue("scopes are set when a task is created; leave them out, or have an operator change them")
-        return _save(scene, task, ask, cleaner, _about(scene, ask, cleaner), None)
+        return _save(work, task, ask, cleaner, _about(work, ask, cleaner), None)
 
-    existing = scene.find_task(scene.path["task"])
-    if existing is not None and not _retries_creation(scene, existing):
+    existing = work.find_task(work.path["task"])
+    if existing is not None and not _retries_creation(work, existing):
         raise Fenced("the task exists, and this save has no lease; resume the task to get one, or pick another id")
-    about = _about(scene, ask, cleaner)
-    task, decision = (existing, None) if existing else _create(scene, ask, about)
-    return _save(scene, task, ask, cleaner, about, decision) | {"lease": task.lease}
+    about = _about(work, ask, cleaner)
+    task, decision = (existing, None) if existing else _create(work, ask, about)
+    return _save(work, task, ask, cleaner, about, decision) | {"lease": task.lease}
 
 
-def attach(scene: Scene, ask: Attach) -> dict[str, Any]:
-    task, cleaner = scene.task(), Cleaner(scene)
-    require_holder(scene, task, ask.lease)
+def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
+    task, cleaner = work.task(), Cleaner(work)
+    require_holder(work, task, ask.lease)
     keys = [item.key for item in ask.items]
-    refuse_secret_ids(scene, namespace=ask.namespace, label=ask.label, attachment_key=keys)
-    _attach(scene, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
-    scene.record("attach", task)
+    refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
+    _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
+    work.emit("attach", task)
     return {"redactions": cleaner.redactions}
 
 
@@ -62,7 +62,7 @@ def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
     ]
 
 
-def _attach(scene: Scene, task: OpenTask, namespace: str, label: str, items: list[_Item]) -> None:
+def _attach(work: UnitOfWork, task: OpenTask, namespace: str, label: str, items: list[_Item]) -> None:
     attached = checkpoints.attachment_names(task, namespace, label)
     for key, value, overwrite in items:
         if overwrite or key not in attached:
@@ -70,24 +70,24 @@ def _attach(scene: Scene, task: OpenTask, namespace: str, label: str, items: lis
             attached[key] = [stored.name, stored.size]
     if len(attached) > limits.ATTACHMENTS:
         raise TooLarge(f"a checkpoint may have {limits.ATTACHMENTS:,} attachments; put the rest in its state")
-    require_state_size(sum(size for _, size in attached.values()), scene.context.settings.limits, "the attachments")
+    require_state_size(sum(size for _, size in attached.values()), work.context.settings.limits, "the attachments")
     task.index.put("attached", namespace, label, value=attached)
 
 
 def _save(
-    scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner, about: dict[str, Any], decision: str | None
+    work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner, about: dict[str, Any], decision: str | None
 ) -> dict[str, Any]:
-    record = task.record
-    state = _store_state(scene, task, ask, cleaner)
-    require_state_size(state.size, scene.context.settings.limits)
-    about |= {"size": state.size, "rules": _rules(scene)}
+    record = task.authority
+    state = _store_state(work, task, ask, cleaner)
+    require_state_size(state.size, work.context.settings.limits)
+    about |= {"size": state.size, "rules": _rules(work)}
     items = _cleaned(cleaner, ask.attach.items) if ask.attach else []
     if ask.attach:  # what is attached may change later, so only this can tell a retry from a reused key
-        about["attach"] = b64url(task.family.cipher.mark("attach", encode([ask.attach.label, items]))[:12])
-    checkpoint_id = _checkpoint_id(scene, task)
-    checkpoint = _saved_before(scene, task, checkpoint_id, state, about)
+        about["attach"] = b64url(task.family.cipher.mac("attach", encode([ask.attach.label, items]))[:12])
+    checkpoint_id = _checkpoint_id(work, task)
+    checkpoint = _saved_before(work, task, checkpoint_id, state, about)
     if checkpoint is None:
-        _require_label_is_free_to_reuse(scene, task, ask)
+        _require_label_is_free_to_reuse(work, task, ask)
         spent = []
         if not ask.namespace:
             spent = actions.declare(task, about.get("record", {}))
@@ -97,11 +97,11 @@ def _save(
         record.agent_type = about.get("agent", {}).get("type", record.agent_type)
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
         checkpoint = checkpoints.seal(
-            scene, task, about, decision, **place, state=state.name, saved_at=timestamp(scene.now), approvals=spent
+            work, task, about, decision, **place, state=state.name, saved_at=timestamp(work.now), approvals=spent
         )
         if ask.attach:
             label = checkpoint.label if ask.attach.label is None else ask.attach.label
-            _attach(scene, task, ask.namespace, label, items)
+            _attach(work, task, ask.namespace, label, items)
     return {
         "checkpoint_id": checkpoint.id,
         "seq": checkpoint.seq,
@@ -110,12 +110,12 @@ def _save(
     }
 
 
-def _about(scene: Scene, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
+def _about(work: UnitOfWork, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
     agent = ask.agent.model_dump(exclude_none=True) if ask.agent else {}
     ids: dict[str, Any] = {"namespace": ask.namespace, "label": ask.label, "needs": ask.needs}
     if ask.attach:
         ids |= {"attachment_label": ask.attach.label, "attachment_key": [item.key for item in ask.attach.items]}
-    refuse_secret_ids(scene, agent=[*agent.values()], **ids)
+    refuse_secret_ids(work, agent=[*agent.values()], **ids)
     about = {name: cleaner.field(name) for name in ("record", "metadata", "schema_version", "milestone", "tags")}
     about |= {"agent": agent, "namespace": ask.namespace or None, "label": ask.label, "needs": ask.needs or None}
     about = {name: value for name, value in about.items() if value is not None and value is not False and value != {}}
@@ -123,13 +123,13 @@ def _about(scene: Scene, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
     return about
 
 
-def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> Stored:
+def _store_state(work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner) -> Stored:
     if ask.base is None or ask.changes is None:
         return tree.store(task.family.chunks, cleaner.field("state"))
-    base = task.record.last_save
-    if base is None or not base.id == ask.base == task.record.head:
-        base = _earlier_base(scene, task, ask.base)
-    if base.rules != _rules(scene):
+    base = task.authority.last_save
+    if base is None or not base.id == ask.base == task.authority.head:
+        base = _earlier_base(work, task, ask.base)
+    if base.rules != _rules(work):
         raise _unusable("the redaction rules have changed since the base checkpoint")
     try:
         return apply_changes(
@@ -139,14 +139,14 @@ def _store_state(scene: Scene, task: OpenTask, ask: Save, cleaner: Cleaner) -> S
             lambda value, path: cleaner.value(value, ("state", *path)),
         )
     except IntegrityError:
-        if not scene.locked:
+        if not work.locked:
             raise
         raise _unusable("the base checkpoint is damaged") from None
 
 
-def _earlier_base(scene: Scene, task: OpenTask, checkpoint_id: str) -> LastSave:
+def _earlier_base(work: UnitOfWork, task: OpenTask, checkpoint_id: str) -> LastSave:
     try:
-        base = checkpoints.load(scene, task, checkpoint_id)
+        base = checkpoints.load(work, task, checkpoint_id)
     except (Gone, NotFound):
         raise _unusable("the base checkpoint is gone") from None
     except Distrusted:
@@ -158,20 +158,16 @@ def _earlier_base(scene: Scene, task: OpenTask, checkpoint_id: str) -> LastSave:
 
 
 def _seen_by_holder(task: OpenTask, checkpoint: Checkpoint) -> bool:
-    return checkpoint.seq > task.record.lease_seq or checkpoint.id == task.record.lease_checkpoint
+    return checkpoint.seq > task.authority.lease_seq or checkpoint.id == task.authority.lease_checkpoint
 
 
-def _require_label_is_free_to_reuse(scene: Scene, task: OpenTask, ask: Save) -> None:
+def _require_label_is_free_to_reuse(work: UnitOfWork, task: OpenTask, ask: Save) -> None:
     """A checkpoint that takes another's label takes its attachments too, which is as good as reading them."""
     if ask.label is None or not checkpoints.attachment_names(task, ask.namespace, ask.label):
         return
-    row = rows.find(scene.tx, task.uid, task.index.get("label", ask.namespace, ask.label) or _as_id(ask.label))
-    if (
-        row is not None
-        and not row.pruned
-        and not _seen_by_holder(task, earlier := checkpoints.opened(scene, task, row))
-    ):
-        decisions.require(scene, "inspect", task, facts.checkpoint_facts(task, earlier))
+    row = rows.find(work.tx, task.uid, task.index.get("label", ask.namespace, ask.label) or _as_id(ask.label))
+    if row is not None and not row.pruned and not _seen_by_holder(task, earlier := checkpoints.opened(work, task, row)):
+        decisions.require(work, "inspect", task, facts.checkpoint_facts(task, earlier))
 
 
 def _as_id(label: str) -> str:
@@ -182,23 +178,23 @@ def _unusable(cause: str) -> Conflict:
     return Conflict(f"{cause}; send the whole state instead", code="base_unusable")
 
 
-def _rules(scene: Scene) -> str:
-    return scene.context.redactor.version[:16]
+def _rules(work: UnitOfWork) -> str:
+    return work.context.redactor.version[:16]
 
 
-def _checkpoint_id(scene: Scene, task: OpenTask) -> str:
+def _checkpoint_id(work: UnitOfWork, task: OpenTask) -> str:
     """A retry arrives at the same id, so no table of keys is needed to recognise it."""
-    mark = scene.request_mark(task.family, task.uid)
+    mark = work.retry_mac(task.family, task.uid)
     return new_id("ck") if mark is None else f"ck_{mark}"
 
 
 def _saved_before(
-    scene: Scene, task: OpenTask, checkpoint_id: str, state: Stored, about: dict[str, Any]
+    work: UnitOfWork, task: OpenTask, checkpoint_id: str, state: Stored, about: dict[str, Any]
 ) -> Checkpoint | None:
-    row = scene.visit.call.idempotency_key and rows.find(scene.tx, task.uid, checkpoint_id)
+    row = work.request.call.idempotency_key and rows.find(work.tx, task.uid, checkpoint_id)
     if not row:
         return None
-    earlier = checkpoints.opened(scene, task, row)
+    earlier = checkpoints.opened(work, task, row)
     if earlier.manifest.state != state.name or encode(earlier.about) != encode(about):
         raise InvalidValue(
             "this Idempotency-Key was used for a different save; use a new key for each", code="idempotency_mismatch"
@@ -206,37 +202,39 @@ def _saved_before(
     return earlier
 
 
-def _retries_creation(scene: Scene, task: OpenTask) -> bool:
-    if task.record.epoch != 1 or not task.accepts_lease(task.lease) or scene.caller.identity != task.record.holder:
+def _retries_creation(work: UnitOfWork, task: OpenTask) -> bool:
+    if task.authority.epoch != 1 or not task.accepts_lease(task.lease) or work.caller.identity != task.authority.holder:
         return False
-    first = rows.find(scene.tx, task.uid, _checkpoint_id(scene, task))
-    if first is None or checkpoints.verified_manifest(scene, task, first).seq != 1:
+    first = rows.find(work.tx, task.uid, _checkpoint_id(work, task))
+    if first is None or checkpoints.verified_manifest(work, task, first).seq != 1:
         return False
-    require_good_standing(scene)
+    require_good_standing(work)
     return True
 
 
-def _create(scene: Scene, ask: Save, about: dict[str, Any]) -> tuple[OpenTask, str]:
-    name, caller = scene.path["task"], scene.caller
-    refuse_secret_ids(scene, task_id=name, scope=ask.scopes)
+def _create(work: UnitOfWork, ask: Save, about: dict[str, Any]) -> tuple[OpenTask, str]:
+    name, caller = work.path["task"], work.caller
+    refuse_secret_ids(work, task_id=name, scope=ask.scopes)
     if ask.namespace:
         raise InvalidValue("a task's first checkpoint is the one it resumes from; save it without a namespace")
     scopes = sorted(set(caller.scopes if ask.scopes is None else ask.scopes))
     asked = {"request": {"task_id": name, "scopes": scopes}, "claimed": facts.claims(about, about.get("tags", []))}
-    document = facts.policy_input(scene, "create", None, asked)
-    decision = decisions.ask(scene, document)
+    document = facts.policy_input(work, "create", None, asked)
+    decision = decisions.ask(work, document)
     if not decision.allow:
-        decisions.record_decision(scene, None, document, decision, task=name)
+        decisions.record_decision(work, None, document, decision, task=name)
 
     # An owner that deletes a task and starts it again gets the same ledger, so that nothing is paid twice.
-    tenant = scene.tenant.name
-    deleted = (scene.open_task(row) for row in scene.rows(lambda tx: tasks.deleted(tx, tenant, name)))
-    own = [earlier for earlier in deleted if earlier.record.owner == caller.identity]
-    earlier = max(own, key=lambda earlier: (earlier.record.updated_at, earlier.record.family_version), default=None)
-    origin = encode([scene.context.keys.deployment, tenant, name, caller.identity.model_dump()])
-    family = earlier.family if earlier else scene.new_family(hashlib.sha256(origin).hexdigest())
+    tenant = work.tenant.name
+    deleted = (work.open_task(row) for row in work.rows(lambda tx: tasks.deleted(tx, tenant, name)))
+    own = [earlier for earlier in deleted if earlier.authority.owner == caller.identity]
+    earlier = max(
+        own, key=lambda earlier: (earlier.authority.updated_at, earlier.authority.family_version), default=None
+    )
+    origin = encode([work.context.keys.deployment, tenant, name, caller.identity.model_dump()])
+    family = earlier.family if earlier else work.new_family(hashlib.sha256(origin).hexdigest())
     people = {"owner": caller.identity, "holder": caller.identity, "principals": caller.subjects}
-    task = scene.new_task(family, name=name, scopes=scopes, **people)
+    task = work.new_task(family, name=name, scopes=scopes, **people)
     if earlier:
         task.inherit(earlier)
-    return task, decisions.record_decision(scene, task, document, decision).id
+    return task, decisions.record_decision(work, task, document, decision).id

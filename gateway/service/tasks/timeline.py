@@ -12,7 +12,7 @@ from gateway.service.core import actions, checkpoints, ledger, log
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.facts import checkpoint_facts
-from gateway.service.core.work import SALT_BYTES, Scene
+from gateway.service.core.work import SALT_BYTES, UnitOfWork
 from gateway.storage.database.transactions import Row
 from gateway.storage.tables import events
 
@@ -27,13 +27,13 @@ _Place = tuple[int, int]
 """The highest task version, and the highest row of a refusal, that are still to come."""
 
 
-def timeline(scene: Scene, ask: Timeline) -> dict[str, Any]:
-    task = scene.task()
-    latest = task.record.version
-    require(scene, "timeline", task)
+def timeline(work: UnitOfWork, ask: Timeline) -> dict[str, Any]:
+    task = work.task()
+    latest = task.authority.version
+    require(work, "timeline", task)
     version, last_row = map(int, ask.before.split("-")) if ask.before else (latest, _LAST_ROW)
-    reader, entries = _Reader(scene, task), list[dict[str, Any]]()
-    for scanned, (place, number, row) in enumerate(_newest_first(scene, task, (min(version, latest), last_row))):
+    reader, entries = _Reader(work, task), list[dict[str, Any]]()
+    for scanned, (place, number, row) in enumerate(_newest_first(work, task, (min(version, latest), last_row))):
         if len(entries) == ask.limit or scanned == _SCANNED_PER_PAGE:
             return {"events": entries, "next": "-".join(map(str, place))}
         event = reader.authentic(number, row)
@@ -44,15 +44,15 @@ def timeline(scene: Scene, ask: Timeline) -> dict[str, Any]:
     return {"events": entries, "next": None}
 
 
-def objective(scene: Scene, _: None) -> dict[str, Any]:
+def objective(work: UnitOfWork, _: None) -> dict[str, Any]:
     """One field of the record, and only while there is something to approve."""
-    task = scene.task()
-    checkpoint = checkpoints.load(scene, task)
-    require(scene, "objective", task, checkpoint_facts(task, checkpoint), checkpoint=checkpoint.id)
-    return {"objective": checkpoint.record.get("objective") if actions.listed(task) else None}
+    task = work.task()
+    checkpoint = checkpoints.load(work, task)
+    require(work, "objective", task, checkpoint_facts(task, checkpoint), checkpoint=checkpoint.id)
+    return {"objective": checkpoint.claimed.get("objective") if actions.listed(task) else None}
 
 
-def _newest_first(scene: Scene, task: OpenTask, start: _Place) -> Iterator[tuple[_Place, int | None, Row | None]]:
+def _newest_first(work: UnitOfWork, task: OpenTask, start: _Place) -> Iterator[tuple[_Place, int | None, Row | None]]:
     """Each event's place, version and row. The sealed record says which versions exist, so a missing row shows."""
     version, last_row = start
     numbered: dict[int, Row] = {}
@@ -61,9 +61,9 @@ def _newest_first(scene: Scene, task: OpenTask, start: _Place) -> Iterator[tuple
     while True:
         if 0 < version < fetched_from:
             fetched_from = max(1, version - _BATCH + 1)
-            numbered = events.of_task(scene.tx, task.uid, fetched_from, version)
+            numbered = events.of_task(work.tx, task.uid, fetched_from, version)
         if not refusals and more_refusals:
-            refusals = events.refusals(scene.tx, task.uid, last_row, _BATCH)
+            refusals = events.refusals(work.tx, task.uid, last_row, _BATCH)
             more_refusals = len(refusals) == _BATCH
         row = numbered.get(version)
         if refusals and (version == 0 or (row is not None and refusals[0].id > row.id)):
@@ -80,15 +80,15 @@ def _newest_first(scene: Scene, task: OpenTask, start: _Place) -> Iterator[tuple
 class _Reader:
     """Shows a caller what it may see of an event. Messages and notes can quote state, so few people see them."""
 
-    def __init__(self, scene: Scene, task: OpenTask) -> None:
-        self._scene, self._task = scene, task
-        involved = {subject.lower() for subject in task.record.principals}
-        outsider = involved.isdisjoint(subject.lower() for subject in scene.caller.subjects)
-        self._operates = outsider and "operator" in scene.caller.roles and scene.caller.identity.on_behalf_of is None
-        self._approves = outsider and "approver" in scene.caller.roles
+    def __init__(self, work: UnitOfWork, task: OpenTask) -> None:
+        self._work, self._task = work, task
+        involved = {subject.lower() for subject in task.authority.principals}
+        outsider = involved.isdisjoint(subject.lower() for subject in work.caller.subjects)
+        self._operates = outsider and "operator" in work.caller.roles and work.caller.identity.on_behalf_of is None
+        self._approves = outsider and "approver" in work.caller.roles
 
     def authentic(self, version: int | None, row: Row | None) -> Event | None:
-        if row is None or not log.is_authentic(self._scene.tenant.cipher, row):
+        if row is None or not log.is_authentic(self._work.tenant.cipher, row):
             return None
         event, task = Event.model_validate_json(row.leaf), self._task
         if version is None:
@@ -96,7 +96,7 @@ class _Reader:
         return event if (event.task_uid, event.task_version) == (task.uid, version) else None
 
     def entry(self, event: Event, row: Row) -> dict[str, Any]:
-        own = event.actor == self._scene.caller.identity
+        own = event.actor == self._work.caller.identity
         entry = event.model_dump(include=_SHOWN, exclude_none=True) | {
             "version": event.task_version,
             "checkpoints": event.checkpoints or ([event.checkpoint] if event.checkpoint else []),
@@ -119,9 +119,9 @@ class _Reader:
     def _detail(self, event: Event, row: Row) -> Any:
         if event.commitment is None:
             return {}
-        return decode(self._task.family.cipher.open("event detail", event.id, row.detail)[SALT_BYTES:])
+        return decode(self._task.family.cipher.decrypt("event detail", event.id, row.detail)[SALT_BYTES:])
 
     @cached_property
     def _effect_keys(self) -> dict[str, str]:
         family = self._task.family
-        return {family.mark("effect", entry.key): entry.key for entry in ledger.every(family)}
+        return {family.mac("effect", entry.key): entry.key for entry in ledger.every(family)}

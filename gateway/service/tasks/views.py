@@ -11,7 +11,7 @@ from gateway.service.core import actions, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.facts import Facts
-from gateway.service.core.work import Scene
+from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.approval_requirements import may_need_approval
 from gateway.storage.tables import tasks
 
@@ -22,53 +22,53 @@ _SCANNED_PER_PAGE = 2000
 _ASKED_PER_PAGE = 500
 
 
-def view(scene: Scene, _: None) -> dict[str, Any]:
-    task = scene.task()
+def view(work: UnitOfWork, _: None) -> dict[str, Any]:
+    task = work.task()
     listed = {ref.digest: task.family.get(ref.chunk) for ref in actions.listed(task)}
-    facts = [actions.action_facts(scene, task, digest, action) for digest, action in listed.items()]
-    needs = require(scene, "view", task, {"actions": facts}).decision.needs
+    facts = [actions.action_facts(work, task, digest, action) for digest, action in listed.items()]
+    needs = require(work, "view", task, {"actions": facts}).decision.needs
     if not listed.keys() <= needs.keys():
         raise PolicyUnavailable("the policy does not say what the pending actions need; correct its `needs`")
     return summary(task) | {
         "pending_actions": [
-            _pending(scene, task, listed[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
+            _pending(work, task, listed[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
         ],
         "rejections": [
-            actions.shown_rejection(task, entry) | {"ran_in": ledger.ran_in(scene.tenant, task, entry.action.digest)}
-            for entry in task.record.rejections
+            actions.shown_rejection(task, entry) | {"ran_in": ledger.ran_in(work.tenant, task, entry.action.digest)}
+            for entry in task.authority.rejections
         ],
     }
 
 
-def list_tasks(scene: Scene, ask: ListTasks) -> dict[str, Any]:
+def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
     """A page can be short, even empty, and still have a `next`: tags are sealed, so they are matched one by one."""
-    identity = scene.caller.identity
-    own_only = not _SEE_EVERY_TASK & set(scene.caller.roles)
-    require(scene, "list_tasks", None, {"request": {"own_only": own_only}})
+    identity = work.caller.identity
+    own_only = not _SEE_EVERY_TASK & set(work.caller.roles)
+    require(work, "list_tasks", None, {"request": {"own_only": own_only}})
     columns = {"status": ask.status, "agent_type": ask.agent_type, "pending": ask.pending}
     owner = ask.owner or (identity.subject if own_only else None)
     scanned = _SCANNED_PER_PAGE if ask.tag or own_only else ask.limit
     if ask.needs_approval:
         columns["pending"], scanned = True, _ASKED_PER_PAGE
-    rows = tasks.page(scene.tx, scene.tenant.name, ask.after or "", scanned + 1, owner=owner, **columns)
+    rows = tasks.page(work.tx, work.tenant.name, ask.after or "", scanned + 1, owner=owner, **columns)
     found: list[dict[str, Any]] = []
     for position, row in enumerate(rows):
         if position == scanned or len(found) == ask.limit:
             return {"tasks": found, "next": rows[position - 1].name}
         try:
-            task = scene.glance_at(row)
+            task = work.glance_at(row)
         except IntegrityError:
             log.error("the record of task %r fails its seal, and is left out of the list", row.uid)
             continue
-        record = task.record
+        record = task.authority
         matches = (not own_only or record.owner == identity) and (ask.tag is None or ask.tag in record.tags)
-        if matches and (not ask.needs_approval or may_need_approval(scene, task)):
+        if matches and (not ask.needs_approval or may_need_approval(work, task)):
             found.append(summary(task))
     return {"tasks": found, "next": None}
 
 
 def summary(task: OpenTask) -> dict[str, Any]:
-    record = task.record
+    record = task.authority
     return {
         "task_id": record.name,
         "status": record.status,
@@ -88,11 +88,13 @@ def summary(task: OpenTask) -> dict[str, Any]:
 
 
 def shown_review(task: OpenTask) -> dict[str, Any] | None:
-    review = task.record.last_review
+    review = task.authority.last_review
     return None if review is None else review.model_dump() | {"at": timestamp(review.at)}
 
 
-def _pending(scene: Scene, task: OpenTask, action: actions.Action, facts: Facts, needs: ActionNeeds) -> dict[str, Any]:
+def _pending(
+    work: UnitOfWork, task: OpenTask, action: actions.Action, facts: Facts, needs: ActionNeeds
+) -> dict[str, Any]:
     digest = facts["digest"]
     if facts["redacted"]:
         status = "redacted"
@@ -100,7 +102,7 @@ def _pending(scene: Scene, task: OpenTask, action: actions.Action, facts: Facts,
         status = "started"
     else:
         status = "ready" if needs.approvals_valid >= needs.approvals_required else "awaiting_approval"
-    live = [given for given in actions.unspent(task, digest) if given.expires_at > scene.now]
+    live = [given for given in actions.unspent(task, digest) if given.expires_at > work.now]
     return {
         "action": action,
         "digest": digest,
