@@ -62,6 +62,13 @@ def test_an_approval_that_expires_stops_the_release(own_gateway, redeem_despite)
         redeem_despite(client, lambda: own_gateway.clock.advance(26))
 
 
+def test_a_token_that_expires_stops_the_release(own_gateway, redeem_despite):
+    client = own_gateway.client()
+    client.start("t", 1)
+    with pytest.raises(TokenStale):
+        redeem_despite(client, lambda: own_gateway.clock.advance(61))
+
+
 def test_a_newer_checkpoint_stops_the_release(own_gateway, redeem_despite):
     client = own_gateway.client()
     holder = client.start("t", 1)

@@ -99,6 +99,16 @@ def test_a_start_whose_answer_was_lost_can_be_retried_only_by_that_call(gateway,
     assert outcome(agent.post("tasks/t/effects", body, key="k")) == (403, "denied")
 
 
+def test_a_start_can_be_retried_only_for_a_minute(own_gateway):
+    agent = Api(own_gateway)
+    body = {"key": "k", "action": ASSESS, "lease": own_gateway.client().start("t", 1).lease}
+    assert agent.post("tasks/t/effects", body, key="k").status_code == 201
+    own_gateway.clock.advance(50)
+    assert agent.post("tasks/t/effects", body, key="k").status_code == 201
+    own_gateway.clock.advance(11)
+    assert outcome(agent.post("tasks/t/effects", body, key="k")) == (409, "effect_unknown")
+
+
 def test_an_effect_denied_in_mid_run_waits_for_approval_across_saves(gateway):
     client = gateway.client()
     task = client.start("t", 1)
