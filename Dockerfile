@@ -1,4 +1,4 @@
-# Not yet built or run with a Docker engine. See docs/operations.md.
+# Not yet built or run with a Docker engine. See docs/guides/operations.md.
 FROM python:3.12-slim AS build
 COPY pyproject.toml README.md /source/
 COPY gateway /source/gateway

@@ -1,4 +1,4 @@
-"""gateway.toml, with `GATEWAY_*` variables laid over it. docs/settings.md describes each setting."""
+"""gateway.toml, with `GATEWAY_*` variables laid over it. docs/reference/settings.md describes each setting."""
 
 import difflib
 import os
@@ -279,7 +279,7 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 def _problem(details: Any) -> str:
     where = ".".join(map(str, details["loc"]))
     if details["type"] == "extra_forbidden":
-        return f"{where} is not a setting; check its spelling against docs/settings.md"
+        return f"{where} is not a setting; check its spelling against docs/reference/settings.md"
     return f"{where} is refused: {details['msg'].removeprefix('Value error, ')}"
 
 

@@ -8,7 +8,8 @@ from gateway.settings import Settings
 from tests.programs import program
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+MANUAL = sorted(page for page in (ROOT / "docs").rglob("*.md") if not page.is_symlink())
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples" / "README.md", *MANUAL]
 
 
 def text_of(path):
@@ -24,7 +25,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_link_within_the_project_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
         target = page.parent / path if path else page
@@ -33,12 +34,13 @@ def test_every_link_within_the_project_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", text_of(ROOT / "README.md"))) == {page.name for page in PAGES[1:]}
+    listed = re.findall(r"\((docs/[\w/-]+\.md)\)", text_of(ROOT / "README.md"))
+    assert {ROOT / path for path in listed} == set(MANUAL)
 
 
 def test_the_controls_cite_tests_that_exist():
     tests = "".join(map(text_of, (ROOT / "tests" / "promises").glob("*.py")))
-    cited = re.findall(r"`(test_\w+)`", text_of(ROOT / "docs" / "compliance.md"))
+    cited = re.findall(r"`(test_\w+)`", text_of(ROOT / "docs" / "reference" / "compliance.md"))
     assert cited
     assert [name for name in cited if f"def {name}(" not in tests] == []
 
@@ -60,5 +62,5 @@ def test_every_setting_is_documented():
 def test_the_test_kits_example_passes():
     program("opa")
     names = {}
-    exec(python_blocks("docs/testing.md")[0], names)
+    exec(python_blocks("docs/guides/testing.md")[0], names)
     names["test_a_payout_needs_a_current_approval"]()

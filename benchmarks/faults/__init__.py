@@ -1,1 +1,1 @@
-"""Drives two replicas while their parts fail, then checks the promises. See docs/operations.md."""
+"""Drives two replicas while their parts fail, then checks the promises. See docs/guides/operations.md."""

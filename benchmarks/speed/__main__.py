@@ -1,4 +1,4 @@
-"""Runs the gateway and its peers, interleaved, and prints the table in docs/performance.md."""
+"""Runs the gateway and its peers, interleaved, and prints the table in docs/reference/performance.md."""
 
 import argparse
 import os

@@ -28,7 +28,7 @@ _OPEN_ROUTES = {
 
 
 class Problem(BaseModel):
-    """RFC 9457. docs/errors.md has each code and its remedy."""
+    """RFC 9457. docs/reference/errors.md has each code and its remedy."""
 
     type: str
     title: str

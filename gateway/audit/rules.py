@@ -1,6 +1,6 @@
 """What an authentic log must also satisfy: the gateway's promises, as far as its events show them.
 
-The codes are those of the table in docs/evidence.md.
+The codes are those of the table in docs/guides/evidence.md.
 """
 
 from collections import OrderedDict

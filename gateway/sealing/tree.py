@@ -1,4 +1,4 @@
-"""A JSON value as a tree of chunks that follows its structure. docs/formats.md is the specification.
+"""A JSON value as a tree of chunks that follows its structure. docs/spec/stored-formats.md is the specification.
 
 A small value is one chunk. A large one is an index of parts, cut where the content says so rather than at fixed
 offsets, so that an edit leaves the other parts, and their names, as they were. Reading joins bytes and parses nothing

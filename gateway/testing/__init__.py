@@ -1,4 +1,4 @@
-"""A real gateway on real OPA for your tests: `with TemporaryGateway() as gateway:`. See docs/testing.md."""
+"""A real gateway on real OPA for your tests: `with TemporaryGateway() as gateway:`. See docs/guides/testing.md."""
 
 from gateway.testing._gateway import ControlledClock, TemporaryGateway
 

@@ -365,7 +365,7 @@ def test_the_pages_recipe_runs(gateway):
 
     async def story():
         async with gateway.async_client() as client:
-            settle = run_snippets("openai-agents.md", client=client, model=model, bank=bank)["settle"]
+            settle = run_snippets("guides/openai-agents.md", client=client, model=model, bank=bank)["settle"]
             assert await settle("t") is None
             gateway.approve("t")
             assert await settle("t") == "Done."

@@ -286,7 +286,9 @@ async def test_the_pages_activity_runs(gateway):
         return PAYOUT
 
     async with gateway.async_client() as client:
-        page = run_snippets("temporal.md", client=client, assess=assess, pay=lambda _: "paid", find_payment=never)
+        page = run_snippets(
+            "guides/temporal.md", client=client, assess=assess, pay=lambda _: "paid", find_payment=never
+        )
         with pytest.raises(ApplicationError, match="approval_required"):
             await ActivityEnvironment().run(page["settle"], "t")
         gateway.approve("t")

@@ -1,10 +1,13 @@
-"""The tables of docs/policy-input.md, from the schema. To rewrite them: python -m tests.policy.input_reference"""
+"""The tables of docs/reference/policy-input.md, from the schema.
+
+To rewrite them: python -m tests.policy.input_reference
+"""
 
 import json
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs" / "policy-input.md"
+PAGE = ROOT / "docs" / "reference" / "policy-input.md"
 SCHEMA = json.loads((ROOT / "policies" / "schemas" / "input.json").read_text())
 START = "## Fields\n"
 

@@ -24,7 +24,7 @@ def test_the_default_tests_cover_every_line_and_survive_other_data_the_cookbook_
     folder = default_policy(tmp_path / "p", tests=True)
     (folder / "data.json").write_text('{"actions": {"*": {"approvals": 3}}, "max_checkpoint_age_seconds": 1}')
     shutil.copytree(COOKBOOK, folder, dirs_exist_ok=True)
-    guide = (COOKBOOK.parents[1] / "docs" / "policy.md").read_text()
+    guide = (COOKBOOK.parents[1] / "docs" / "guides" / "policy.md").read_text()
     for name, rego in zip(("ticket", "ticket_test"), re.findall(r"```rego\n(.*?)```", guide, re.DOTALL), strict=True):
         (folder / f"{name}.rego").write_text(rego)
     assert "OK" in run("check", "--policy", folder).stdout

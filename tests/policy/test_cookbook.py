@@ -29,7 +29,7 @@ def gateway(kitchen, request):
 
 
 def test_every_recipe_is_shown_here_tested_in_rego_and_in_the_guide():
-    guide = (COOKBOOK.parents[1] / "docs" / "policy.md").read_text()
+    guide = (COOKBOOK.parents[1] / "docs" / "guides" / "policy.md").read_text()
     recipes = [path.stem for path in COOKBOOK.glob("*.rego") if not path.stem.endswith("_test")]
     assert len(recipes) >= 8
     for recipe in recipes:

@@ -1,4 +1,4 @@
-"""docs/formats.md against the gateway, and against a reader written from that page alone."""
+"""docs/spec/stored-formats.md against the gateway, and against a reader written from that page alone."""
 
 import base64
 import hashlib
@@ -25,7 +25,7 @@ from gateway.sealing.cipher import Cipher
 from gateway.sealing.sealed_map import SealedMap
 from tests.sealing.memory import any_value, shrink_limits
 
-PAGE = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "spec" / "stored-formats.md").read_text(encoding="utf-8")
 CHUNKS, SEALED, MAP, MANIFEST, ENVELOPE = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.S))
 DATA_KEY, SEED = (hashlib.sha256(b"checkpoint-gateway format test vectors: " + w).digest() for w in (b"data", b"seal"))
 CIPHER = Cipher(DATA_KEY, "default", "fam_1")

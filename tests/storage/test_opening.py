@@ -90,7 +90,7 @@ def test_the_default_storage_loads_no_optional_driver(tmp_path):
 
 
 def test_the_manual_has_a_valid_example_and_names_every_setting(request):
-    page = (request.config.rootpath / "docs" / "storage.md").read_text(encoding="utf-8")
+    page = (request.config.rootpath / "docs" / "reference" / "storage.md").read_text(encoding="utf-8")
     example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
     assert StorageSettings(**example["storage"]).objects.region == "eu-central-1"
     names = {*StorageSettings.model_fields, *ObjectSettings.model_fields} - {"objects"}

@@ -21,7 +21,7 @@ PASSWORD = "correct-" + "horse-42"
 def test_the_manuals_first_steps_work_as_written(monkeypatch):
     program("opa")
     monkeypatch.setattr("gateway.cli.options.at_terminal", lambda: True)
-    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "cli.md").read_text(), re.S)[1]
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "reference" / "cli.md").read_text(), re.S)[1]
     for line in filter(None, script.splitlines()):
         match shlex.split(line, comments=True):
             case ["cd", folder]:
