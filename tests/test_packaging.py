@@ -78,7 +78,7 @@ def test_source_distribution_leaves_out_a_checkouts_keys_and_data(sdist):
 def test_wheel_ships_the_whole_package_with_its_types_and_migrations(installed):
     shipped = files_in(installed / "gateway")
     assert {"py.typed", "storage/database/migrations/env.py"} <= shipped
-    assert any(name.startswith("storage/migrations/versions/") for name in shipped)
+    assert any(name.startswith("storage/database/migrations/versions/") for name in shipped)
     assert {name for name in shipped if not name.startswith("default_policies/")} == files_in(ROOT / "gateway")
     assert [path.name for path in installed.iterdir() if path.suffix != ".dist-info"] == ["gateway"]
 

@@ -1,4 +1,4 @@
-"""Writes a log as evidence. docs/guides/evidence.md specifies the format."""
+"""Writes a log as evidence. docs/spec/evidence.md specifies the format."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The test vectors in docs/guides/evidence.md are what the code writes, and fail as the page says."""
+"""The test vectors in docs/spec/evidence.md are what the code writes, and fail as the page says."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from gateway.audit.verifier import verify
 from gateway.model.keys import PublicKeys, SigningKey
 from tests.audit.simulator import AGENT, Log, failure
 
-PAGE = Path(__file__).parents[2] / "docs" / "guides" / "evidence.md"
+PAGE = Path(__file__).parents[2] / "docs" / "spec" / "evidence.md"
 PHRASE = "checkpoint-gateway evidence test vectors"
 
 

@@ -1,4 +1,4 @@
-"""Python values as JSON that the gateway can redact, and back again. docs/guides/langgraph.md gives the format.
+"""Python values as JSON that the gateway can redact, and back again. docs/spec/langgraph.md gives the format.
 
 Redaction judges a value by the keys and neighbours around it, so the JSON keeps the value's own shape: an object's
 fields stay under their names, and a tuple is a list. Keys that start with one `$` are this module's.
