@@ -16,9 +16,9 @@ import pytest
 from gateway import Client, Unavailable
 from gateway.api.listening import HEADER_BYTES
 from tests.api.kit import answer_on, begun, certificate, total
-from tests.operations.kit import cli, saved, states
 from tests.promises.kit import fake_token
 from tests.replicas import GATEWAY, Replica, deploy, eventually, running
+from tests.service.kit import cli, saved, states
 
 
 def identity(folder, subject="agent"):

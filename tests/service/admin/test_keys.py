@@ -13,8 +13,8 @@ from gateway.model.encoding import timestamp
 from gateway.model.keys import PublicKeys
 from gateway.model.seal import Manifest, Seal
 from gateway.service.admin import key_lifecycle
-from tests.operations.kit import cli, cli_json, saved
 from tests.promises.kit import context, database, denied, refused
+from tests.service.kit import cli, cli_json, saved
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import json
 
-from tests.cli.everyday.kit import User, write
+from tests.cli.kit import User, write
 
 
 def test_tasks_are_filtered_and_paged(gateway, agent, operator):

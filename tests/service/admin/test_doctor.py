@@ -5,9 +5,9 @@ import pytest
 
 from gateway.service.admin.doctor import examine
 from gateway.settings import load_settings
-from tests.operations.kit import cli, cli_json
 from tests.replicas import deploy
 from tests.servers import free_ports
+from tests.service.kit import cli, cli_json
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gateway.cli import options
-from tests.cli.everyday.kit import PAYOUT
+from tests.cli.kit import PAYOUT
 
 START = ["effect", "start", "t", "payout", PAYOUT["name"], "--arguments", json.dumps(PAYOUT["arguments"])]
 

@@ -17,11 +17,11 @@ from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.testing import TemporaryGateway
 from gateway.testing._server import BackgroundServer
-from tests.operations.kit import cli, cli_json, retain, saved, states
 from tests.programs import program
 from tests.promises.kit import after_next_decision, at_once, context, declaring, denied, payment, refused
 from tests.replicas import eventually
 from tests.servers import PgBouncer
+from tests.service.kit import cli, cli_json, retain, saved, states
 
 
 @dataclass

@@ -11,9 +11,9 @@ from gateway.storage.database import migrate
 from gateway.storage.database.sqlite import SqliteDatabase
 from gateway.storage.tables import families, tasks
 from gateway.testing import TemporaryGateway
-from tests.operations.kit import cli, retain, saved, states
 from tests.programs import program
 from tests.promises.kit import context, database, refused
+from tests.service.kit import cli, retain, saved, states
 
 
 def on_disk(folder):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.cli.everyday.kit import User
+from tests.cli.kit import User
 
 
 @pytest.fixture(autouse=True)

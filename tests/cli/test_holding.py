@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.everyday.kit import PAYOUT, User, write
+from tests.cli.kit import PAYOUT, User, write
 
 ODD = {"z": [2**70, 1.0, 1, None, {}], "a": "nul \0, \U0001f600, \u202e, \x1b[2J, \x9b, \U000e0041, \u2028, [red]"}
 

@@ -11,10 +11,10 @@ import pytest
 from gateway.cli import files
 from gateway.cli.commands import COMMANDS
 from gateway.model.routes import ROUTES
-from tests.cli.everyday.kit import run, write
+from tests.cli.kit import run, write
 from tests.programs import program
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 PASSWORD = "correct-" + "horse-42"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gateway import Unavailable
-from tests.cli.everyday.kit import User, run
+from tests.cli.kit import User, run
 
 
 @pytest.fixture

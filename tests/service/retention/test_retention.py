@@ -3,8 +3,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from gateway.service.retention import applying as retention
-from tests.operations.kit import cli, cli_json, retain, saved, states
 from tests.promises.kit import ASSESS, context, database, declaring, denied, payment, refused
+from tests.service.kit import cli, cli_json, retain, saved, states
 
 ONE = {"keep_last": 1, "keep_hourly": 0}
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from gateway.model.errors import ConfigurationError, IntegrityError, Unavailable
 from gateway.sealing.keyring.keyring import Keyring, KeySettings
 from gateway.testing import TemporaryGateway
-from tests.operations.kit import cli_json
 from tests.programs import program
+from tests.service.kit import cli_json
 
 KEY, CONTEXT = bytes(range(32)), b"acme/family-1"
 SERVING_POLICY = """

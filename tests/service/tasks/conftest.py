@@ -1,0 +1,3 @@
+from tests.console.conftest import plain
+
+__all__ = ["plain"]
