@@ -1,0 +1,89 @@
+"""A deployment keeps the policies and the settings that an earlier `gateway init` gave it."""
+
+import shutil
+
+import pytest
+
+from gateway import Fenced, RollbackDetected
+from gateway.testing import TemporaryGateway
+from tests.compatibility.released import RELEASE, command, lost_in_a_restore, verified
+from tests.programs import program
+from tests.promises.kit import declaring, denied, payment
+
+INIT = RELEASE / "init"
+
+
+@pytest.fixture(scope="module")
+def deployment():
+    program("opa")
+    with TemporaryGateway(policies=INIT / "policies", settings=(INIT / "gateway.toml").read_text("utf-8")) as running:
+        yield running
+
+
+def test_policy_check_passes_with_the_policys_own_schema(tmp_path):
+    program("opa")
+    shutil.copytree(INIT, tmp_path, dirs_exist_ok=True)
+    result = command("policy", "check", "--config", tmp_path)
+    assert (result["ok"], result["typed"]) == (True, True)
+
+
+def test_init_leaves_the_files_as_they_are(deployment):
+    command("init", deployment.folder)
+    written = {path.relative_to(INIT): path.read_bytes() for path in INIT.rglob("*") if path.is_file()}
+    assert {name: (deployment.folder / name).read_bytes() for name in written} == written
+    assert len(list((deployment.folder / "policies").rglob("*"))) == len(list((INIT / "policies").rglob("*")))
+
+
+def test_a_whole_life_cycle_is_served(deployment):
+    agent, successor, operator = deployment.client(), deployment.client("successor"), deployment.operator()
+    first = agent.start("claim", {"step": 1}, record=declaring(payment())).checkpoint_id
+    with denied("approval_required"):
+        agent.resume("claim")
+    deployment.approve("claim")
+    task = agent.resume("claim")
+    assert task.effect("pay", payment(), run=lambda _: "receipt") == "receipt"
+    task.save({"step": 2}, record={})
+
+    agent.fork("claim", "fork")
+    assert agent.resume("fork").start_effect("pay", payment()).result == "receipt"
+
+    operator.handoff("claim", "successor", note="Yours now.")
+    with pytest.raises(Fenced):
+        task.save({"step": 3})
+    with denied("not_owner"):
+        agent.resume("claim")
+    assert successor.resume("claim").instruction == "Yours now."
+
+    operator.pause("claim")
+    with denied("task_paused"):
+        successor.resume("claim")
+    operator.rewind("claim", first)
+    assert successor.resume("claim").state == {"step": 1}
+
+    with lost_in_a_restore(deployment):
+        revocation = operator.revoke("successor")
+        with denied("identity_revoked"):
+            successor.resume("claim")
+    successor, operator = deployment.client("successor"), deployment.operator()
+    with pytest.raises(RollbackDetected):
+        successor.resume("claim")
+    with denied("role_missing"):
+        deployment.client().acknowledge_restore()
+    restored = operator.acknowledge_restore()
+    assert (restored.generation, restored.revocations_reapplied) == (2, 1)
+    operator.continue_("claim")
+    with denied("identity_revoked"):
+        successor.resume("claim")
+    operator.reinstate(revocation.revocation_id)
+    task = successor.resume("claim")
+    assert [(effect.key, effect.status) for effect in task.effects] == [("pay", "done")]
+    assert task.complete().status == "completed"
+
+    policies = set()
+    summary = verified(
+        deployment.folder / "keys",
+        deployment.client("auditor", roles=["auditor"]).export(),
+        on_decision=lambda _, event, __: policies.add(event.policy),
+    )
+    assert summary.head.generation == 2
+    assert policies == {command("policy", "check", "--config", INIT)["digest"]}
