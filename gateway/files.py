@@ -1,19 +1,37 @@
 """Writing files so that they outlive a power cut, one process at a time."""
 
 import os
+import secrets
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+DRAFTS = "*.draft"
+"""The glob for what a crash during `drafting` can leave behind."""
 
 
-def replace_file(path: Path, content: bytes, *, draft: Path) -> None:
-    """Readers see the old content or the new. The new is durable once the folder is synced too."""
+@contextmanager
+def drafting(
+    path: Path, *, mode: int = 0o600, draft: Path | None = None, before_rename: Callable[[Path], None] | None = None
+) -> Iterator[IO[bytes]]:
+    """A stream that replaces `path` if the block ends well, so that readers see the old content or the new.
+
+    The draft is a new file, by default a hidden one beside `path`, and has `mode` less the umask from its first byte.
+    `before_rename` gets it once it is complete. The new content is durable once the folder is synced too.
+    """
+    draft = draft or path.with_name(f".gateway-{secrets.token_hex(12)}.draft")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            _sync(file.fileno())
+        with os.fdopen(descriptor, "wb") as stream:
+            yield stream
+            stream.flush()
+            _sync(descriptor)
+        if before_rename is not None:
+            before_rename(draft)
         draft.replace(path)
-    except OSError:
+    except BaseException:
         draft.unlink(missing_ok=True)
         raise
 

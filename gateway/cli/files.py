@@ -3,14 +3,14 @@
 import errno
 import os
 import re
-import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from gateway.cli import common
+from gateway.files import drafting
 from gateway.model import jsonvalue
 from gateway.model.errors import InvalidValue
 from gateway.model.limits import MIB
@@ -72,21 +72,14 @@ def replacing(file: Path, *, private: bool) -> Iterator[IO[bytes]]:
             yield stream
         return
     target = file.resolve()
-    draft = target.with_name(f".gateway-{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
     if target.exists():
         if not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(file))
         mode &= target.stat().st_mode
-    try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(file)) from None
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(descriptor)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        try:
+            draft = stack.enter_context(drafting(target, mode=mode))
+        except OSError as error:  # it names the draft, which the user has never heard of
+            raise OSError(error.errno, error.strerror, str(file)) from None
+        yield draft

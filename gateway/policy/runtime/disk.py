@@ -2,12 +2,11 @@
 
 import os
 import stat
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gateway.files import sync_folder
+from gateway.files import drafting, sync_folder
 from gateway.policy.runtime.files import (
     DATA,
     MAX_BYTES,
@@ -86,13 +85,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file so that a reader, or a restart after a crash, sees all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with drafting(path, mode=0o666) as file:
+        file.write(content)
     sync_folder(path.parent)
 
 

@@ -1,14 +1,13 @@
 """Files in the keys folder: written whole or not at all, private from their first byte, by one process at a time."""
 
 import os
-import secrets
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.files import lock_exclusively, sync_folder
+from gateway.files import drafting, lock_exclusively, sync_folder
 from gateway.model.errors import ConfigurationError
 
 RESTORE = "restore the keys folder from its backup (new keys could not read existing data)"
@@ -32,23 +31,18 @@ def read_key_file(path: Path) -> str:
 
 
 def write_file(path: Path, data: bytes, *, replace: bool, mode: int = 0o600) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    def prepare(draft: Path) -> None:
+        if path.exists():
+            if not replace:
+                raise ConfigurationError(f"{path} already exists, and keys are never overwritten; keep using it")
+            # Readers notice a change by stat, and file times are coarser than two quick writes.
+            later = max(time.time_ns(), path.stat().st_mtime_ns + 1_000_000)
+            os.utime(draft, ns=(later, later))
+        _adopt_folder_owner(draft)
+
     with _writing(path):
-        try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            if path.exists():
-                if not replace:
-                    raise ConfigurationError(f"{path} already exists, and keys are never overwritten; keep using it")
-                # Readers notice a change by stat, and file times are coarser than two quick writes.
-                later = max(time.time_ns(), path.stat().st_mtime_ns + 1_000_000)
-                os.utime(draft, ns=(later, later))
-            _adopt_folder_owner(draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with drafting(path, mode=mode, before_rename=prepare) as file:
+            file.write(data)
         sync_folder(path.parent)
 
 

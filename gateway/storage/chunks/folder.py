@@ -1,12 +1,11 @@
 """Chunks as files: `<folder>/<family>/<name>`."""
 
-import secrets
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.files import make_folder, replace_file, sync_folder
+from gateway.files import DRAFTS, drafting, make_folder, sync_folder
 from gateway.model.errors import ConfigurationError
 from gateway.storage.chunks.outside import SAFE_NAME, OutsideChunks, Workers, safe
 from gateway.storage.database.transactions import unavailable
@@ -43,7 +42,8 @@ class FolderChunks(OutsideChunks):
 
         def write(name: str) -> None:
             folder.mkdir(mode=0o700, exist_ok=True)
-            replace_file(folder / safe(name), sealed[name], draft=folder / f"{secrets.token_hex(12)}.draft")
+            with drafting(folder / safe(name)) as file:
+                file.write(sealed[name])
 
         # Done even with nothing to write: the save may rest on files whose writer died before this step.
         def settle(_: str) -> None:
@@ -73,7 +73,7 @@ class FolderChunks(OutsideChunks):
 
         def tidy(_: str) -> None:
             with suppress(OSError):
-                for draft in folder.glob("*.draft"):
+                for draft in folder.glob(DRAFTS):
                     if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                         draft.unlink()
                 folder.rmdir()  # only succeeds if it is empty

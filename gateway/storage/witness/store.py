@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from gateway.files import lock_exclusively, make_folder, replace_file, sync_folder
+from gateway.files import drafting, lock_exclusively, make_folder, sync_folder
 from gateway.model.errors import Unavailable
 
 
@@ -45,7 +45,10 @@ class FolderWitness:
             with _locked(self._folder / f"{name}.lock"):
                 replacement = change(self.read(name))
                 if replacement is not None:
-                    replace_file(self._folder / name, replacement, draft=self._folder / f"{name}.draft")
+                    draft = self._folder / f"{name}.draft"  # one name, so that crashes leave no more than one
+                    draft.unlink(missing_ok=True)
+                    with drafting(self._folder / name, draft=draft) as file:
+                        file.write(replacement)
                     sync_folder(self._folder)
         except OSError as error:
             raise _unavailable(error) from None

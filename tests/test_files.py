@@ -1,0 +1,59 @@
+import os
+import stat
+
+import pytest
+
+from gateway.files import DRAFTS, drafting
+from gateway.policy.runtime.disk import write_whole
+from gateway.sealing.keyring.files import write_file
+from gateway.storage.witness.store import FolderWitness
+
+
+@pytest.fixture
+def path(tmp_path):
+    before = os.umask(0o022)
+    yield tmp_path / "a.json"
+    os.umask(before)
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_a_draft_is_private_and_hidden_until_it_is_whole(path):
+    path.write_bytes(b"old")
+    with drafting(path) as file:
+        file.write(b"new")
+        (draft,) = path.parent.glob(DRAFTS)
+        assert (draft.name[0], mode(draft), path.read_bytes()) == (".", 0o600, b"old")
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"new")
+
+
+def test_an_interrupted_draft_leaves_the_old_file_alone(path):
+    path.write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt), drafting(path):
+        raise KeyboardInterrupt
+    with pytest.raises(ZeroDivisionError), drafting(path, before_rename=lambda _: 1 / 0) as file:
+        file.write(b"new")
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (lambda path: write_file(path, b"new", replace=True), 0o600),
+        (lambda path: write_file(path, b"new", replace=True, mode=0o644), 0o644),
+        (lambda path: write_whole(path, b"new"), 0o644),
+        (lambda path: FolderWitness(path.parent).update(path.name, lambda _: b"new"), 0o600),
+    ],
+    ids=["key", "public keys", "bundle", "witness"],
+)
+def test_each_kind_of_file_has_its_mode(path, write, expected):
+    write(path)
+    assert (mode(path), path.read_bytes()) == (expected, b"new")
+
+
+def test_the_witness_writes_over_a_draft_that_a_crash_left(path):
+    path.with_name("a.json.draft").write_bytes(b"half of a longer document")
+    FolderWitness(path.parent).update(path.name, lambda _: b"new")
+    assert (list(path.parent.glob(DRAFTS)), path.read_bytes()) == ([], b"new")
