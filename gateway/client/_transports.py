@@ -8,7 +8,6 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -17,6 +16,7 @@ import httpx
 
 from gateway.model import jsonvalue
 from gateway.model.errors import ConfigurationError, GatewayError, TooLarge, Unavailable, error_from_problem
+from gateway.model.outbound import retry_after_seconds, tls_context
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
 
@@ -107,7 +107,8 @@ class _Http:
         else:
             error = self._foreign(status)
         if status in _BUSY:
-            raise RetryableError(error, retry_after=_retry_after(response.headers.get("retry-after", "0")))
+            wait = retry_after_seconds(response.headers.get("retry-after", ""), time.time())
+            raise RetryableError(error, retry_after=wait)
         raise error
 
     def _foreign(self, status: int) -> GatewayError:
@@ -254,16 +255,4 @@ def _trust(ca: Trust, scheme: str) -> ssl.SSLContext | bool:
     if ca is None:
         # Loading the usual authorities takes tens of milliseconds, and plain HTTP needs none.
         return True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        return ssl.create_default_context(cafile=ca)
-    except (OSError, TypeError):
-        raise ConfigurationError(f"cannot read a certificate from {ca}; pass the path of a PEM file as ca=") from None
-
-
-def _retry_after(header: str) -> float:
-    if header.strip().isdecimal():
-        return float(header)
-    try:
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    except ValueError:
-        return 0
+    return tls_context(ca, "ca=")

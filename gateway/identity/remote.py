@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -13,7 +12,8 @@ from typing import Any, Generic, TypeVar
 import httpx
 
 from gateway.model.encoding import Clock, visible
-from gateway.model.errors import ConfigurationError, Unavailable
+from gateway.model.errors import Unavailable
+from gateway.model.outbound import tls_context
 from gateway.model.urls import is_loopback
 
 _MAX_ANSWER_BYTES = 2**20
@@ -26,13 +26,11 @@ class JsonClient:
     """Follows no redirect, and bounds an answer's size and the time that its body takes."""
 
     def __init__(self, url: str, ca_file: Path | None, timeout: float) -> None:
-        try:
-            trust = ssl.create_default_context(cafile=ca_file)
-        except OSError:
-            raise ConfigurationError(f"cannot load {ca_file}; set ca_file to a PEM file of certificates") from None
         self._timeout = timeout
         # A proxy may carry TLS, which it cannot alter, but never plain loopback traffic.
-        self._http = httpx.Client(verify=trust, timeout=timeout, trust_env=not is_loopback(url))
+        self._http = httpx.Client(
+            verify=tls_context(ca_file, "ca_file"), timeout=timeout, trust_env=not is_loopback(url)
+        )
 
     def request(self, url: str, body: Any = None, bearer: str | None = None, **form: Any) -> dict[str, Any]:
         """GET, or POST a JSON body or a form (httpx's `data` and `auth`). Raises unless a 200 brings a JSON object."""

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from gateway.model.errors import ConfigurationError
+from gateway.model.outbound import tls_context
 
 MAX_ANSWER_BYTES = 16 << 20
 _CONNECTIONS_KEPT = 64
@@ -120,12 +120,7 @@ class Session:
 
 def over_tcp(url: str, token: str | None = None, ca_file: Path | None = None) -> Session:
     address = urlsplit(url)
-    try:
-        tls = ssl.create_default_context(cafile=ca_file) if address.scheme == "https" else None
-    except OSError as error:
-        raise ConfigurationError(
-            f"cannot use opa_ca_file {ca_file} ({error.strerror}); name a file of PEM certificates"
-        ) from None
+    tls = tls_context(ca_file, "opa_ca_file") if address.scheme == "https" else None
 
     def connect(timeout: float) -> socket.socket:
         connection = socket.create_connection((address.hostname, address.port or (443 if tls else 80)), timeout)

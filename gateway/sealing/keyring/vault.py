@@ -1,12 +1,12 @@
 """Key-encryption keys that never leave HashiCorp Vault's transit engine."""
 
-import ssl
 from typing import Any
 
 import httpx
 
 from gateway.model.encoding import b64, from_b64
 from gateway.model.errors import ConfigurationError, IntegrityError, Unavailable
+from gateway.model.outbound import tls_context
 from gateway.sealing.keyring.settings import VaultSettings
 from gateway.sealing.keyring.wrappers import NOT_AUTHENTIC
 
@@ -21,14 +21,10 @@ class VaultWrapper:
 
     def __init__(self, settings: VaultSettings) -> None:
         self._settings = settings
-        try:
-            trust = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError:
-            raise ConfigurationError(f"cannot load {settings.ca_file}; set keys.vault.ca_file to a PEM file") from None
         self._http = httpx.Client(
             base_url=f"{settings.url}/v1/{settings.mount}/",
             headers={"X-Vault-Namespace": settings.namespace} if settings.namespace else {},
-            verify=trust,
+            verify=tls_context(settings.ca_file, "keys.vault.ca_file"),
             timeout=settings.timeout,
             trust_env=False,
         )

@@ -2,14 +2,13 @@
 
 import binascii
 import hmac
-import ssl
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 
 import httpx
 
 from gateway.model.encoding import b64
 from gateway.model.errors import ConfigurationError
+from gateway.model.outbound import retry_after_seconds, tls_context
 from gateway.model.urls import is_loopback
 from gateway.service.admin.secret_files import read_secret
 from gateway.settings import WebhookSettings
@@ -35,13 +34,12 @@ class Sender:
             raise ConfigurationError("the webhook is off; set webhook.url and webhook.secret_file")
         self._url = settings.url
         self._keys = [_key(secret) for secret in read_secret(settings.secret_file, "webhook.secret_file").split()]
-        try:
-            trust = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError:
-            raise ConfigurationError("cannot load webhook.ca_file; set it to a PEM file of certificates") from None
         proxy_allowed = not is_loopback(settings.url)
         self._http = httpx.Client(
-            verify=trust, timeout=settings.timeout_seconds, trust_env=proxy_allowed, follow_redirects=False
+            verify=tls_context(settings.ca_file, "webhook.ca_file"),
+            timeout=settings.timeout_seconds,
+            trust_env=proxy_allowed,
+            follow_redirects=False,
         )
 
     def send(self, message_id: str, body: bytes, now: int) -> Outcome:
@@ -61,7 +59,8 @@ class Sender:
             return Outcome(f"it cannot be reached ({type(error).__name__})", overloaded=True)
         if 200 <= status < 300:
             return Outcome()
-        return Outcome(f"it answered {status}", status == 410, status in _OVERLOADED, _seconds(wait, now))
+        seconds = int(min(retry_after_seconds(wait, now), _LONGEST_RETRY_AFTER))
+        return Outcome(f"it answered {status}", status == 410, status in _OVERLOADED, seconds)
 
     def close(self) -> None:
         self._http.close()
@@ -78,11 +77,3 @@ def _key(secret: str) -> bytes:
             "`gateway console webhook-secret FILE` makes one"
         )
     return key
-
-
-def _seconds(retry_after: str, now: int) -> int:
-    try:
-        wait = int(retry_after) if retry_after.isdecimal() else parsedate_to_datetime(retry_after).timestamp() - now
-    except (ValueError, OverflowError):
-        return 0
-    return int(max(0, min(wait, _LONGEST_RETRY_AFTER)))
