@@ -1,7 +1,6 @@
 """How a call reaches the service: over HTTP, or in this process."""
 
 import asyncio
-import ipaddress
 import itertools
 import os
 import ssl
@@ -19,6 +18,7 @@ from gateway.model.errors import ConfigurationError, GatewayError, TooLarge, Una
 from gateway.model.outbound import retry_after_seconds, tls_context
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
+from gateway.model.urls import may_use_proxy
 
 Trust = str | os.PathLike[str] | ssl.SSLContext | None
 
@@ -54,7 +54,7 @@ class _Http:
         self._options: dict[str, Any] = {
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5)),
             "follow_redirects": False,
-            "trust_env": not _is_loopback(address.host),  # a proxy has no business seeing loopback traffic
+            "trust_env": may_use_proxy(self.where),
             "verify": _trust(ca, address.scheme),
             # Shorter than servers keep an idle connection, so that no call is written to one that is closing.
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=4),
@@ -239,14 +239,6 @@ def _address(url: str) -> httpx.URL:
     if address.userinfo or address.query or address.fragment:
         raise ConfigurationError("the gateway's URL must hold no password, query or fragment; pass the JWT as token=")
     return address
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
 
 
 def _trust(ca: Trust, scheme: str) -> ssl.SSLContext | bool:

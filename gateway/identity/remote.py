@@ -14,7 +14,7 @@ import httpx
 from gateway.model.encoding import Clock, visible
 from gateway.model.errors import Unavailable
 from gateway.model.outbound import tls_context
-from gateway.model.urls import is_loopback
+from gateway.model.urls import may_use_proxy
 
 _MAX_ANSWER_BYTES = 2**20
 _log = logging.getLogger("gateway.identity")
@@ -28,9 +28,7 @@ class JsonClient:
     def __init__(self, url: str, ca_file: Path | None, timeout: float) -> None:
         self._timeout = timeout
         # A proxy may carry TLS, which it cannot alter, but never plain loopback traffic.
-        self._http = httpx.Client(
-            verify=tls_context(ca_file, "ca_file"), timeout=timeout, trust_env=not is_loopback(url)
-        )
+        self._http = httpx.Client(verify=tls_context(ca_file, "ca_file"), timeout=timeout, trust_env=may_use_proxy(url))
 
     def request(self, url: str, body: Any = None, bearer: str | None = None, **form: Any) -> dict[str, Any]:
         """GET, or POST a JSON body or a form (httpx's `data` and `auth`). Raises unless a 200 brings a JSON object."""

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from gateway.model.plugins import PluginName
-from gateway.model.urls import is_loopback
+from gateway.model.urls import secure_url
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
@@ -28,11 +27,7 @@ class VaultSettings(BaseModel):
     @field_validator("url")
     @classmethod
     def _private_channel(cls, url: str) -> str:
-        parts = urlsplit(url)
-        schemes = ("http", "https") if is_loopback(url) else ("https",)
-        if parts.scheme not in schemes or not parts.hostname or parts.port == 0 or "@" in parts.netloc:
-            raise ValueError("keys travel to Vault, so use an https:// URL with no user name (http:// on loopback)")
-        return url.rstrip("/")
+        return secure_url(url).rstrip("/")
 
     @model_validator(mode="after")
     def _one_token(self) -> Self:

@@ -9,7 +9,7 @@ import httpx
 from gateway.model.encoding import b64
 from gateway.model.errors import ConfigurationError
 from gateway.model.outbound import retry_after_seconds, tls_context
-from gateway.model.urls import is_loopback
+from gateway.model.urls import may_use_proxy
 from gateway.service.admin.secret_files import read_secret
 from gateway.settings import WebhookSettings
 
@@ -34,11 +34,10 @@ class Sender:
             raise ConfigurationError("the webhook is off; set webhook.url and webhook.secret_file")
         self._url = settings.url
         self._keys = [_key(secret) for secret in read_secret(settings.secret_file, "webhook.secret_file").split()]
-        proxy_allowed = not is_loopback(settings.url)
         self._http = httpx.Client(
             verify=tls_context(settings.ca_file, "webhook.ca_file"),
             timeout=settings.timeout_seconds,
-            trust_env=proxy_allowed,
+            trust_env=may_use_proxy(settings.url),
             follow_redirects=False,
         )
 
