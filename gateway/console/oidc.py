@@ -7,12 +7,11 @@ from urllib.parse import quote_plus, urlencode
 
 from gateway.console.visitor import derived, same
 from gateway.identity import jws
-from gateway.identity.oidc import OidcIssuer
+from gateway.identity.oidc import OidcIssuer, discover
 from gateway.identity.remote import JsonClient, KeyCache
 from gateway.model.encoding import b64url
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.identity import Caller
-from gateway.model.urls import is_loopback, secure_url
 from gateway.service.admin.secret_files import read_secret
 from gateway.service.service import Service
 from gateway.settings import SignInSettings
@@ -118,17 +117,12 @@ class Provider:
             ) from None
 
     def _discover(self) -> _Endpoints:
-        issuer = self._issuer.issuer
+        names = "authorization_endpoint", "token_endpoint"
         with self._client() as client:
-            document = client.request(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        try:
-            urls = [secure_url(str(document.get(name))) for name in ("authorization_endpoint", "token_endpoint")]
-        except ValueError:
-            urls = []
-        if document.get("issuer") != issuer or {is_loopback(url) for url in urls} != {is_loopback(issuer)}:
-            raise Unavailable(f"the discovery document of {issuer} names another issuer, or unacceptable endpoints")
+            document = discover(client, self._issuer.issuer, names, remedy="check the provider's settings")
         methods = document.get("token_endpoint_auth_methods_supported")
-        return _Endpoints(urls[0], urls[1], basic=not isinstance(methods, list) or "client_secret_basic" in methods)
+        basic = not isinstance(methods, list) or "client_secret_basic" in methods
+        return _Endpoints(document["authorization_endpoint"], document["token_endpoint"], basic)
 
     def _client(self) -> "closing[JsonClient]":
         return closing(JsonClient(self._issuer.issuer, self._issuer.ca_file, self._issuer.timeout))

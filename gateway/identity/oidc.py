@@ -1,6 +1,6 @@
 """An OpenID Connect provider: discovery, its keys, and its tokens' signatures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,17 +82,27 @@ class OidcIssuer:
         return list(_usable_keys(jwks))
 
     def _discover(self) -> str:
-        issuer = self._settings.issuer
-        document = self._client.request(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        if document.get("issuer") != issuer:
-            raise Unavailable(f"the discovery document of {issuer} names another issuer (a final slash counts)")
-        try:
-            url = secure_url(str(document.get("jwks_uri")))
-            if is_loopback(url) == is_loopback(issuer):
-                return url
-        except ValueError:
-            pass
-        raise Unavailable(f"the discovery document of {issuer} has no acceptable jwks_uri (jwks_url overrides it)")
+        document = discover(self._client, self._settings.issuer, ["jwks_uri"], remedy="jwks_url overrides it")
+        return str(document["jwks_uri"])
+
+
+def discover(client: JsonClient, issuer: str, endpoints: Sequence[str], *, remedy: str) -> dict[str, Any]:
+    """The issuer's discovery document. Raises `Unavailable` unless it names that issuer, and safe `endpoints`."""
+    document = client.request(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+    if document.get("issuer") != issuer:
+        raise Unavailable(f"the discovery document of {issuer} names another issuer (a final slash counts)")
+    for name in endpoints:
+        if not _is_safe_endpoint(document.get(name), issuer):
+            raise Unavailable(f"the discovery document of {issuer} has no acceptable {name} ({remedy})")
+    return document
+
+
+def _is_safe_endpoint(url: object, issuer: str) -> bool:
+    """A secure URL, on loopback exactly if the issuer is: a remote issuer must not send the gateway to itself."""
+    try:
+        return isinstance(url, str) and is_loopback(secure_url(url)) == is_loopback(issuer)
+    except ValueError:
+        return False
 
 
 def _usable_keys(jwks: list[Any]) -> Iterator[IssuerKey]:
