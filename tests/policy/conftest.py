@@ -19,8 +19,8 @@ def start(folder, tmp_path):
     """Starts an engine on `folder` with the given settings, and closes it after the test."""
     with ExitStack() as engines:
 
-        def start(on_activation=None, **settings):
+        def start(**settings):
             settings = {"folder": folder, "bundle_state": tmp_path / "state"} | settings
-            return engines.enter_context(PolicyEngine(PolicySettings(**settings), on_activation))
+            return engines.enter_context(PolicyEngine(PolicySettings(**settings)))
 
         yield start

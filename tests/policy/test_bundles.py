@@ -40,7 +40,7 @@ def publish(folder, path, keys):
 
 @pytest.fixture
 def serve(start, path, keys):
-    return lambda on_activation=None: start(on_activation, bundle=path, bundle_keys=[keys[1]])
+    return lambda: start(bundle=path, bundle_keys=[keys[1]])
 
 
 def alter(path, changes):
@@ -120,15 +120,16 @@ def test_archive_that_unpacks_past_the_limit_is_refused(monkeypatch):
 
 
 def test_fresh_newer_bundle_takes_over_with_no_restart(publish, serve):
-    told, first = [], publish(1)
-    engine = serve(lambda *activation: told.append(activation))
+    first = publish(1)
+    engine = serve()
+    assert engine.last_digest == first
     assert not engine.decide(LARGE).allow
     second = publish(10, limit=900)
     assert engine.current_digest() == second
     assert engine.decide(LARGE).allow
     publish(11, limit=900)
     assert engine.decide(LARGE).policy == second
-    assert told == [(first, 1), (second, 10), (second, 11)]
+    assert engine.last_digest == second
 
 
 @pytest.mark.parametrize(

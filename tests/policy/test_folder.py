@@ -140,30 +140,3 @@ def test_source_holds_the_files_that_the_digest_names(start, folder):
     listing = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in original.items())
     assert hashlib.sha256(listing.encode()).hexdigest() == digest
     assert engine.source("0" * 64) is None
-
-
-def test_activation_is_reported_once_and_its_callback_may_decide(start, folder):
-    told, engine = [], None
-    engine = start(lambda digest, version: told.append((digest, version, engine and engine.decide(SMALL).policy)))
-    first = engine.decide(SMALL).policy
-    write_policy(folder, limit=5)
-    second = engine.decide(SMALL).policy
-    engine.suspend()
-    engine.resume()
-    assert told == [(first, None, None), (second, None, second)]
-
-
-def test_gated_activation_that_cannot_be_recorded_fails_and_is_tried_again(start, folder):
-    told = []
-
-    def record(digest, _):
-        told.append(digest)
-        if len(told) == 2:
-            raise OSError("disk full")
-
-    engine = start(record)
-    write_policy(folder, limit=5)
-    with pytest.raises(PolicyUnavailable, match="could not be recorded"):
-        engine.decide(SMALL)
-    digest = engine.decide(SMALL).policy
-    assert told[1:] == [digest, digest]

@@ -33,9 +33,9 @@ def write_certificate(folder):
 
 
 def test_decision_names_the_bundle_that_answered_and_never_an_older_one(start, folder, tmp_path, bundle):
-    told, port = [], free_port()
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
-    engine = start(lambda *activation: told.append(activation), opa_url=url)
+    engine = start(opa_url=url)
     with pytest.raises(PolicyUnavailable, match="cannot be reached"):
         engine.decide(LARGE)
     newer = tools.build(write_policy(tmp_path / "newer", limit=900), tmp_path / "newer.tar.gz", 3)
@@ -43,7 +43,6 @@ def test_decision_names_the_bundle_that_answered_and_never_an_older_one(start, f
         with opa_server("--bundle", served.path, port=port):
             decision = engine.decide(LARGE)
         assert (decision.allow, decision.policy, engine.current_digest()) == (allow, served.digest, served.digest)
-    assert told == [(bundle.digest, 2), (newer.digest, 3)]
     assert engine.source(bundle.digest) == start().source(bundle.digest)
     assert engine.source(newer.digest) is None
     with opa_server("--bundle", bundle.path, port=port):

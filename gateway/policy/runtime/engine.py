@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from gateway.model.decision import Decision
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
-from gateway.policy.runtime.history import History, OnActivation
+from gateway.policy.runtime.history import History
 from gateway.policy.runtime.managed import ManagedOpa
 from gateway.policy.runtime.remote import RemoteOpa
 from gateway.policy.settings import PolicySettings
@@ -16,15 +16,11 @@ log = logging.getLogger("gateway.policy")
 
 
 class PolicyEngine:
-    """Safe to share between threads.
+    """Safe to share between threads."""
 
-    `on_activation(digest, version)` is called from `start`, `decide` or `resume` when a policy has become active, with
-    no lock held that a decision needs. If it raises, so does that call, and the next one tries it again.
-    """
-
-    def __init__(self, settings: PolicySettings, on_activation: OnActivation | None = None) -> None:
+    def __init__(self, settings: PolicySettings) -> None:
         self._settings = settings
-        self._history = History(on_activation)
+        self._history = History()
         self._lifecycle = threading.Lock()
         self._opa: ManagedOpa | RemoteOpa | None = None
         self._process = os.getpid()
@@ -38,11 +34,6 @@ class PolicyEngine:
                 url = settings.opa_url
                 self._opa = RemoteOpa(url, settings, history) if url else ManagedOpa(settings, history)
                 self._process = os.getpid()
-        try:
-            self._history.tell()
-        except BaseException:
-            self.close()
-            raise
 
     def close(self) -> None:
         with self._lifecycle:
@@ -63,7 +54,6 @@ class PolicyEngine:
             if (opa := self._running()) is None:
                 raise PolicyUnavailable("the policy engine is not running in this process; start it, after any fork")
             decision = opa.decide(input)
-            self._history.tell()
         except PolicyUnavailable as error:
             if str(error) != self._last_failure:  # an outage is one line, not one for each request
                 self._last_failure = str(error)
@@ -97,7 +87,6 @@ class PolicyEngine:
     def resume(self) -> None:
         """Undo `suspend`. OPA answers again when this returns."""
         self._managed().resume()
-        self._history.tell()
 
     def _running(self) -> ManagedOpa | RemoteOpa | None:
         # A forked process shares its parent's connections, and could read the answer to its parent's question.

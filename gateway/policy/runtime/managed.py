@@ -116,7 +116,7 @@ class ManagedOpa:
             child.stop()
             raise
         if policy.revision != self._revision:
-            self._history.activated(policy.digest, policy.version, policy)
+            self._history.activated(policy.digest, policy)
         with self._counting:
             old, self._child, self._revision = self._child, child, policy.revision
             idle = old not in self._asking

@@ -71,7 +71,7 @@ class RemoteOpa:
                     self._kept.keep(version, digest, b"")
             except ConfigurationError as error:
                 raise PolicyUnavailable(f"the bundle that OPA serves is refused: {error}") from None
-            self._history.activated(digest, version, self._local_copy(digest))
+            self._history.activated(digest, self._local_copy(digest))
             self._seen = digest, version
 
     def _local_copy(self, digest: str) -> Policy | None:
