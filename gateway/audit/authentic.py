@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from gateway.audit.evidence import BLOCK_SIZE
 from gateway.audit.failures import EXPORT_AGAIN, VerificationFailed
+from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import Head, verify_head
 from gateway.audit.merkle import HASH_BYTES, Frontier, leaf_hash, proves_inclusion, root_of
 from gateway.audit.reading import Reader

@@ -7,17 +7,13 @@ from typing import Any, TypeVar
 
 import orjson
 
+from gateway.audit.format import BLOCK_SIZE, FORMAT, VERSION
 from gateway.audit.heads import unverified_head
 from gateway.audit.inputs import NO_INPUTS, Inputs, spelt_out
 from gateway.audit.merkle import Tree, leaf_hash, root_of
 from gateway.model.encoding import b64
 from gateway.model.errors import IntegrityError
 from gateway.model.seal import Seal
-
-FORMAT = "checkpoint-gateway-evidence"
-VERSION = 1
-BLOCK_SIZE = 1024
-"""A power of two, so that each block is a subtree and the blocks' roots are the leaves of the tree above them."""
 
 _T = TypeVar("_T")
 

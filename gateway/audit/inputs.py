@@ -6,16 +6,14 @@ Neither is signed. The event holds a salted commitment to the first and the dige
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
 from gateway.audit.failures import EXPORT_AGAIN, VerificationFailed
+from gateway.audit.reading import Reader
 from gateway.model.encoding import b64, from_b64
 from gateway.model.events import Event, commitment
-
-if TYPE_CHECKING:
-    from gateway.audit.reading import Reader
 
 SALT_BYTES = 16
 _PART_CHARACTERS = 1 << 20  # so that a part's line is within the limit however it is escaped
@@ -50,7 +48,7 @@ def spelt_out(inputs: Inputs) -> tuple[dict[str, Any], list[dict[str, str]]]:
     return members, detail + bundle
 
 
-def read_inputs(reader: "Reader", line: dict[str, Any], event: Event) -> Inputs:
+def read_inputs(reader: Reader, line: dict[str, Any], event: Event) -> Inputs:
     """Take the lines that follow an authentic event's, and hold them against the event."""
     if "detail" not in line and "bundle" not in line:
         return NO_INPUTS
@@ -77,7 +75,7 @@ def _parts(text: str) -> Iterator[dict[str, str]]:
     return ({"part": text[start : start + _PART_CHARACTERS]} for start in range(0, len(text), _PART_CHARACTERS))
 
 
-def _joined(reader: "Reader", announced: Any, members: set[str]) -> bytes:
+def _joined(reader: Reader, announced: Any, members: set[str]) -> bytes:
     count = announced["parts"] if isinstance(announced, dict) and announced.keys() == members else None
     if type(count) is not int or not 1 <= count <= _MOST_PARTS:
         raise _failed(f"the line should say in how many parts, from 1 to {_MOST_PARTS}, its input or policy follows")

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import orjson
 
-from gateway.audit.evidence import FORMAT, VERSION
 from gateway.audit.failures import EXPORT_AGAIN, NotEvidence, VerificationFailed
+from gateway.audit.format import FORMAT, VERSION
 from gateway.audit.heads import MAX_NOTE_LENGTH, ORIGIN_PREFIX, unverified_head
 from gateway.model import jsonvalue
 from gateway.model.errors import IntegrityError, InvalidValue

@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from gateway.audit.evidence import (
-    BLOCK_SIZE,
     Entry,
     Furnish,
     changed_meanwhile,
@@ -17,6 +16,7 @@ from gateway.audit.evidence import (
     header_line,
     not_the_signed_events,
 )
+from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import unverified_head
 from gateway.audit.merkle import Tree, leaf_hash, root_of
 from gateway.audit.rules import DECISION_WINDOW

@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.audit.authentic import block_count, block_hashes, signed_head
-from gateway.audit.evidence import BLOCK_SIZE
 from gateway.audit.excerpts import TaskCheck, require_save_of
 from gateway.audit.failures import SIGNED_FAULT, NotEvidence, VerificationFailed
 from gateway.audit.following import LogSoFar, Read, Restore
+from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import Head
 from gateway.audit.inputs import Inputs
 from gateway.audit.reading import Reader, head_note, read_lines

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from gateway.audit.evidence import BLOCK_SIZE, Entry, evidence_lines
+from gateway.audit.evidence import Entry, evidence_lines
+from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import Head, sign_head
 from gateway.audit.reading import MAX_LINE_BYTES
 from gateway.audit.verifier import NotEvidence, read_lines, verify

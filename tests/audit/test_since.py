@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gateway.audit.evidence import BLOCK_SIZE
+from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import verify_head
 from gateway.audit.verifier import NotEvidence, Restore, head_note, verify
 from gateway.model.keys import SigningKey
