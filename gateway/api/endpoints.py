@@ -2,12 +2,12 @@
 
 import asyncio
 import contextvars
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -39,7 +39,7 @@ class Admission:
         self.service = service
         self._limiter = limiter
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="gateway-request")
-        self._familiar: dict[str, tuple[Caller, float]] = {}
+        self._familiar: TTLCache[str, Caller] = TTLCache(_FAMILIAR_TOKENS, _FAMILIAR_SECONDS)
 
     def in_thread(self, work: Callable[..., _T], *arguments: Any) -> "asyncio.Future[_T]":
         in_context = contextvars.copy_context().run
@@ -47,12 +47,9 @@ class Admission:
 
     async def admit(self, token: str) -> Caller:
         """Who a request counts against, and whether its body is worth reading. Only `authenticate` lets it act."""
-        caller, until = self._familiar.get(token, (None, 0.0))
-        if caller is None or time.monotonic() > until:
-            caller = await self.in_thread(self.authenticate, token)
-            if len(self._familiar) >= _FAMILIAR_TOKENS:
-                self._familiar.clear()
-            self._familiar[token] = caller, time.monotonic() + _FAMILIAR_SECONDS
+        caller = self._familiar.get(token)  # only the event loop touches it, so it needs no lock
+        if caller is None:
+            caller = self._familiar[token] = await self.in_thread(self.authenticate, token)
         if self._limiter is not None:
             self._limiter.take(caller)
         return caller

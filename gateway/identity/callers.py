@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Protocol
+
+from cachetools import LRUCache
 
 from gateway.identity import jws
 from gateway.identity.claims import ClaimRules, read_caller
@@ -69,14 +70,15 @@ class Authenticator:
         }
         if settings.local_issuer:
             self._issuers[LOCAL_ISSUER] = _LocalIssuer(keys, settings.audience, ClaimRules())
-        self._cache: OrderedDict[bytes, _Verified] = OrderedDict()
+        self._cache: LRUCache[bytes, _Verified] = LRUCache(CACHED_IDENTITIES)
         self._caching = threading.Lock()
 
     def authenticate(self, token: str) -> Caller:
         """Raises `Unauthenticated`, or `Unavailable` if the issuer's keys cannot be had. It may wait for a fetch."""
         token = token.strip()
         name = hashlib.sha256(token[: jws.MAX_TOKEN_LENGTH + 1].encode(errors="replace")).digest()
-        verified = self._cache.get(name)
+        with self._caching:
+            verified = self._cache.get(name)
         if verified is not None:
             verified.lifetime.require(self._clock(), self._leeway)
             if verified.issuer.trusts(verified.key):
@@ -84,8 +86,6 @@ class Authenticator:
         verified = self._verify(jws.parse(token))
         with self._caching:
             self._cache[name] = verified
-            if len(self._cache) > CACHED_IDENTITIES:
-                self._cache.popitem(last=False)
         return verified.caller
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
 """Tenants' and families' data keys, unwrapped for a few minutes at a time."""
 
 import threading
-import time
-from collections import OrderedDict
+
+from cachetools import TTLCache
 
 from gateway.sealing.cipher import Cipher, damaged, new_data_key
 from gateway.sealing.keyring.keyring import Keyring
@@ -22,7 +22,7 @@ class DataKeys:
 
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._open: OrderedDict[tuple[str, str, bytes], tuple[Cipher, float]] = OrderedDict()
+        self._open: TTLCache[tuple[str, str, bytes], Cipher] = TTLCache(_KEPT, _KEPT_SECONDS)
         self._lock = threading.Lock()
 
     def new(self, tenant: str, family: str = "") -> tuple[bytes, Cipher]:
@@ -33,9 +33,10 @@ class DataKeys:
     def cipher(self, wrapped: object, tenant: str, family: str = "") -> Cipher:
         if not isinstance(wrapped, bytes):
             raise damaged("key")
-        kept = self._open.get((tenant, family, wrapped))
-        if kept is not None and time.monotonic() < kept[1]:
-            return kept[0]
+        with self._lock:
+            kept = self._open.get((tenant, family, wrapped))
+        if kept is not None:
+            return kept
         key = self._keyring.unwrap(wrapped, key_context(tenant, family))
         return self._keep((tenant, family, wrapped), Cipher(key, tenant, family))
 
@@ -54,15 +55,10 @@ class DataKeys:
             families.replace_key(tx, families.WrappedKey(tenant, family, wrapped), fresh)
 
     def forget_expired(self) -> None:
-        now = time.monotonic()
         with self._lock:
-            while self._open and next(iter(self._open.values()))[1] <= now:
-                self._open.popitem(last=False)
+            self._open.expire()
 
     def _keep(self, name: tuple[str, str, bytes], cipher: Cipher) -> Cipher:
         with self._lock:
-            self._open.pop(name, None)
-            self._open[name] = cipher, time.monotonic() + _KEPT_SECONDS
-            if len(self._open) > _KEPT:
-                self._open.popitem(last=False)
+            self._open[name] = cipher
         return cipher

@@ -6,12 +6,13 @@ input against its event's commitment, and each policy against its digest.
 
 import hashlib
 import tempfile
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+
+from cachetools import LRUCache
 
 from gateway.audit.inputs import Inputs
 from gateway.audit.table import Table
@@ -62,7 +63,7 @@ class Rerun:
     def __init__(self, policies: Iterable[Path] = ()) -> None:
         self._outcome = Outcome()
         self._absent = Table("q")  # uid: decisions that came without their input
-        self._running: OrderedDict[str, offline.OfflinePolicy] = OrderedDict()
+        self._running: LRUCache[str, offline.OfflinePolicy] = LRUCache(_RUNNING)
         self._unusable: set[str] = set()
         given = [*map(_read, policies)]
         self._folder = tempfile.TemporaryDirectory(prefix="gateway-rerun-")
@@ -124,13 +125,12 @@ class Rerun:
             try:
                 policy = Policy(unpack(self._path(digest).read_bytes()))
                 require_servable(find_opa(), policy, allow_http=False)
+                if len(self._running) == _RUNNING:  # the cache would drop it without stopping its OPA
+                    self._running.popitem()[1].close()
                 self._running[digest] = offline.OfflinePolicy(policy)
             except BrokenPolicy:
                 self._unusable.add(digest)
                 return None
-            if len(self._running) > _RUNNING:
-                self._running.popitem(last=False)[1].close()
-        self._running.move_to_end(digest)
         return self._running[digest]
 
 
