@@ -149,17 +149,17 @@ def compromised(
     """
     from gateway.service.admin import key_lifecycle
 
-    marks, moment = dict(map(_position, positions or ())), None if since is None else _moment(since)
+    given, moment = dict(map(_position, positions or ())), None if since is None else _moment(since)
     with common.open_service(config) as service:
         keys = key_lifecycle.keys_named(service.context, key.strip())
         options.confirm(f"Mark {common.counted(len(keys), 'key')} as compromised? This cannot be undone.", yes)
-        marks = key_lifecycle.mark_compromised(service.context, keys, since=moment, positions=marks)
+        compromise = key_lifecycle.mark_compromised(service.context, keys, since=moment, positions=given)
     if as_json:
-        common.print_json({"kids": [each.kid for each in keys], "compromised_from": marks})
+        common.print_json({"kids": [each.kid for each in keys], "compromised_from": compromise})
         return
     common.say(("Marked", "bold green"), f" as compromised: the {', '.join(each.purpose for each in keys)} key.")
     if any(each.purpose in ("seal", "log") for each in keys):
-        common.table(["TENANT", "FROM RECORD"], marks.items())
+        common.table(["TENANT", "FROM RECORD"], compromise.items())
     common.hint("Give auditors the new public.jwks.json, and copy the keys folder to any replica that has its own.")
 
 

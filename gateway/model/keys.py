@@ -73,7 +73,7 @@ class PublicKeys:
     def __init__(self, keys: Iterable[PublicKey]) -> None:
         self._keys: dict[str, PublicKey] = {}
         for key in keys:
-            # In a set joined from older and newer files, an unmarked copy must not hide the mark.
+            # In a set joined from older and newer files, an older copy must not hide a compromise.
             if key.kid not in self._keys or key.compromised_from is not None:
                 self._keys[key.kid] = key
 
@@ -93,7 +93,7 @@ class PublicKeys:
         remedy = "use the deployment's keys/public.jwks.json, or its /.well-known/jwks.json"
         try:
             keys = [
-                PublicKey(jwk["purpose"], Ed25519PublicKey.from_public_bytes(from_b64url(jwk["x"])), _mark(jwk))
+                PublicKey(jwk["purpose"], Ed25519PublicKey.from_public_bytes(from_b64url(jwk["x"])), _compromise(jwk))
                 for jwk in document["keys"]
                 if jwk.get("crv") == "Ed25519" and jwk.get("purpose") in PURPOSES
             ]
@@ -104,7 +104,7 @@ class PublicKeys:
         return cls(keys)
 
 
-def _mark(jwk: dict[str, Any]) -> dict[str, int] | None:
+def _compromise(jwk: dict[str, Any]) -> dict[str, int] | None:
     if "compromised_from" not in jwk:
         return None
     if any(type(position) is not int for position in jwk["compromised_from"].values()):

@@ -1,1 +1,1 @@
-"""Encryption, chunking and keys: plain values go in, sealed bytes come out."""
+"""Encryption, chunking and keys: plain values go in, encrypted bytes come out."""

@@ -8,7 +8,7 @@ from gateway.model.errors import IntegrityError
 from gateway.sealing.cipher import Cipher, damaged
 
 Fetch = Callable[[Collection[str]], Mapping[str, object]]
-"""Returns the sealed bytes of those named chunks that the store has."""
+"""Returns the encrypted bytes of those named chunks that the store has."""
 
 _WORTH_A_THREAD = 32
 
@@ -44,21 +44,21 @@ class Chunks:
         return found
 
     def encrypt_added(self) -> dict[str, bytes]:
-        """Seal what the store lacks. A damaged copy counts as lacking, so a new save never rests on one."""
+        """Encrypt what the store lacks. A damaged copy counts as lacking, so a new save never rests on one."""
         stored = self._fetch(self._added.keys()) if self._added else {}
-        sealed = {}
+        encrypted = {}
 
-        def seal_one(name: str) -> None:
+        def encrypt_one(name: str) -> None:
             content = self._added.pop(name)
             if name not in stored or not self._holds(name, stored[name], content):
-                sealed[name] = self._cipher.encrypt("chunk", name, content)
+                encrypted[name] = self._cipher.encrypt("chunk", name, content)
 
-        _for_each(list(self._added), seal_one)
-        return sealed
+        _for_each(list(self._added), encrypt_one)
+        return encrypted
 
-    def _holds(self, name: str, sealed: object, content: bytes) -> bool:
+    def _holds(self, name: str, stored: object, content: bytes) -> bool:
         try:
-            return self._cipher.decrypt("chunk", name, sealed) == content
+            return self._cipher.decrypt("chunk", name, stored) == content
         except IntegrityError:
             return False
 

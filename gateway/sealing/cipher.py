@@ -40,7 +40,7 @@ def damaged(what: str) -> IntegrityError:
 
 
 class Cipher:
-    """Every sealed value is bound to its tenant, family, purpose and name, so none can stand in for another."""
+    """Every encrypted value is bound to its tenant, family, purpose and name, so none can stand in for another."""
 
     def __init__(self, key: bytes, tenant: str, family: str = "") -> None:
         self._scope = f"checkpoint-gateway/1\0{tenant}\0{family}\0".encode()
@@ -52,13 +52,13 @@ class Cipher:
         compressed = _codecs.compressor.compress(plaintext)
         return header + self._aead(header).encrypt(header[_SALT_END:], compressed, self._context(purpose, name))
 
-    def decrypt(self, purpose: str, name: str, sealed: object) -> bytes:
-        """`sealed` is whatever the store returned, which may be nothing, or not bytes at all."""
-        if not isinstance(sealed, bytes) or len(sealed) < _NONCE_END or not sealed.startswith(_FORMAT):
+    def decrypt(self, purpose: str, name: str, stored: object) -> bytes:
+        """`stored` is whatever the store returned, which may be nothing, or not bytes at all."""
+        if not isinstance(stored, bytes) or len(stored) < _NONCE_END or not stored.startswith(_FORMAT):
             raise damaged(purpose)
-        nonce, ciphertext = sealed[_SALT_END:_NONCE_END], memoryview(sealed)[_NONCE_END:]
+        nonce, ciphertext = stored[_SALT_END:_NONCE_END], memoryview(stored)[_NONCE_END:]
         try:
-            compressed = self._aead(sealed).decrypt(nonce, ciphertext, self._context(purpose, name))
+            compressed = self._aead(stored).decrypt(nonce, ciphertext, self._context(purpose, name))
         except InvalidTag:
             raise damaged(purpose) from None
         return _codecs.decompressor.decompress(compressed)

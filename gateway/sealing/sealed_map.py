@@ -1,8 +1,8 @@
 """A map in untrusted rows where absence is as certain as presence.
 
-It is a hash trie. Each node is sealed, and its parent holds the hash of those sealed bytes, up to one pointer that the
-owner keeps in its own sealed record. A row that is deleted, edited or put back therefore refuses, rather than reading
-as "no such entry".
+It is a hash trie. Each node is encrypted, and its parent holds the hash of its ciphertext, up to one pointer that the
+owner keeps in its own encrypted record. A row that is deleted, edited or put back therefore refuses, rather than
+reading as "no such entry".
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from gateway.model.jsonvalue import decode, encode
 from gateway.sealing.cipher import Cipher, damaged
 
 FetchNodes = Callable[[Collection[str] | None], Mapping[str, object]]
-"""Returns the map's sealed nodes with these prefixes, or all of them for None."""
+"""Returns the map's encrypted nodes with these prefixes, or all of them for None."""
 
 _LEAF_ENTRIES = 48
 _PREFETCHED_LEVELS = 6

@@ -1,1 +1,1 @@
-"""The SQL ledger and the witness. They see ids and sealed bytes only."""
+"""The database, the chunk stores and the witness. They see only ids, ciphertext and what is signed."""

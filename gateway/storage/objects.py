@@ -88,8 +88,8 @@ class ObjectChunks(OutsideChunks):
         found = self._workers.each(lambda name: self._bucket.get(_path(family, name)), names)
         return {name: stored[0] for name, stored in found.items() if stored}
 
-    def put(self, tx: object, family: str, sealed: Mapping[str, bytes]) -> None:
-        self._workers.each(lambda name: self._bucket.put(_path(family, name), sealed[name]), sealed)
+    def put(self, tx: object, family: str, encrypted: Mapping[str, bytes]) -> None:
+        self._workers.each(lambda name: self._bucket.put(_path(family, name), encrypted[name]), encrypted)
 
     def names(self, tx: object, family: str) -> set[str]:
         return set(filter(SAFE_NAME.fullmatch, self._bucket.names(safe(family))))

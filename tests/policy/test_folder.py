@@ -33,8 +33,8 @@ def test_fresh_edit_counts_for_the_very_next_decision(start, folder, monkeypatch
 
 
 def test_fresh_edit_is_seen_even_when_stat_cannot_tell(folder, monkeypatch):
-    mark = disk._mark("data.json", (folder / "data.json").stat())
-    monkeypatch.setattr(disk, "_mark", lambda *_: mark)
+    file_stamp = disk._file_stamp("data.json", (folder / "data.json").stat())
+    monkeypatch.setattr(disk, "_file_stamp", lambda *_: file_stamp)
     watch = disk.watch_folder(folder)
     watch.read()
     write_policy(folder, limit=900)

@@ -20,8 +20,9 @@ from gateway.policy.runtime.files import (
     too_large,
 )
 
-Listing = dict[str, tuple[int, int, int, int]]
-"""By name: change time, modification time, size and inode."""
+FileStamp = tuple[int, int, int, int]
+"""Change time, modification time, size and inode."""
+Listing = dict[str, FileStamp]
 
 _COARSEST_CLOCK_NS = 2_000_000_000
 _OTHER_DATA = ("data.json", "data.yaml", "data.yml")
@@ -59,7 +60,7 @@ class Watch:
 
 
 def watch_file(path: Path) -> Watch:
-    return Watch(path.parent, lambda: {path.name: _mark(str(path), path.stat())})
+    return Watch(path.parent, lambda: {path.name: _file_stamp(str(path), path.stat())})
 
 
 def watch_folder(folder: Path, wanted: Callable[[str], bool] = is_served) -> Watch:
@@ -108,7 +109,7 @@ def _list_folder(folder: Path, wanted: Callable[[str], bool]) -> Listing:
                 elif wanted(name):
                     if not is_plain_name(name):
                         raise BrokenPolicy(Problem("name", "rename it without : \\ or control characters", repr(name)))
-                    listing[name] = _mark(name, entry.stat())
+                    listing[name] = _file_stamp(name, entry.stat())
                 else:
                     _refuse_near_miss(name, entry.name)
     return listing
@@ -123,7 +124,7 @@ def _refuse_near_miss(name: str, last_part: str) -> None:
         raise BrokenPolicy(Problem("name", "rename it to end in lower-case .rego", name))
 
 
-def _mark(name: str, status: os.stat_result) -> tuple[int, int, int, int]:
+def _file_stamp(name: str, status: os.stat_result) -> FileStamp:
     if not stat.S_ISREG(status.st_mode):
         raise BrokenPolicy(Problem("unreadable", "this is not a plain file; replace it with one", name))
     changed = status.st_ctime_ns if os.name == "posix" else status.st_mtime_ns

@@ -21,12 +21,12 @@ __all__ = ["KeySettings", "KeyWrapper", "Keyring", "VaultSettings"]
 _HEADER = struct.Struct(">BI")  # the format of a wrapped key, then its key-encryption key's version
 _WRAP_FORMAT = 1
 
-_Stamp = tuple[int, int, int, int]
+_FileStamp = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class _Loaded:
-    stamp: _Stamp
+    stamp: _FileStamp
     document: Document
     signers: dict[Purpose, SigningKey] = field(repr=False)
     public: PublicKeys
@@ -72,7 +72,7 @@ class Keyring:
         return self._current().public
 
     def jwks(self) -> dict[str, Any]:
-        """What `public.jwks.json` holds: `public()`, with the marks on compromised keys."""
+        """What `public.jwks.json` holds: `public()`, with the compromise of each key that has one."""
         return self._current().document.jwks()
 
     @property
@@ -143,8 +143,8 @@ class Keyring:
                     if version.number >= document.active:
                         raise Conflict("that key is still in use; run `gateway keys rotate` until it is not")
                     earlier = stored.compromised_from or {}
-                    marks = {tenant: min(at, earlier.get(tenant, at)) for tenant, at in positions.items()}
-                    stored.compromised_from = earlier | marks
+                    compromise = {tenant: min(at, earlier.get(tenant, at)) for tenant, at in positions.items()}
+                    stored.compromised_from = earlier | compromise
                     self._store.write(document)
                     return
         raise NotFound("the keyring has no key with that id; copy its `kid` from public.jwks.json")
@@ -188,17 +188,17 @@ class Keyring:
 
     def _current(self) -> _Loaded:
         loaded = self._loaded
-        if loaded.stamp == self._stamp():
+        if loaded.stamp == self._file_stamp():
             return loaded
         with self._reloading:
-            if self._loaded.stamp != self._stamp():
+            if self._loaded.stamp != self._file_stamp():
                 loaded = self._load()
                 self._refuse_substitute(loaded.document)
                 self._loaded = loaded
             return self._loaded
 
     def _load(self) -> _Loaded:
-        stamp = self._stamp()  # first, so that a change during the read is noticed by the next call
+        stamp = self._file_stamp()  # first, so that a change during the read is noticed by the next call
         document = self._store.read()
         return _Loaded(stamp, document, self._store.signers(document), PublicKeys.from_jwks(document.jwks()))
 
@@ -206,7 +206,7 @@ class Keyring:
         if document.deployment != self.deployment or document.revision < self._loaded.document.revision:
             raise ConfigurationError(f"{self._path} was replaced by an older one or another deployment's; put it back")
 
-    def _stamp(self) -> _Stamp:
+    def _file_stamp(self) -> _FileStamp:
         try:
             status = os.stat(self._path)  # noqa: PTH116 - the hot path
         except OSError as error:

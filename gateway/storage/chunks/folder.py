@@ -37,22 +37,22 @@ class FolderChunks(OutsideChunks):
         with _reported():
             return {name: data for name, data in self._workers.each(read, names).items() if data is not None}
 
-    def put(self, tx: object, family: str, sealed: Mapping[str, bytes]) -> None:
+    def put(self, tx: object, family: str, encrypted: Mapping[str, bytes]) -> None:
         folder = self._root / safe(family)
 
         def write(name: str) -> None:
             folder.mkdir(mode=0o700, exist_ok=True)
             with drafting(folder / safe(name)) as file:
-                file.write(sealed[name])
+                file.write(encrypted[name])
 
         # Done even with nothing to write: the save may rest on files whose writer died before this step.
         def settle(_: str) -> None:
-            if sealed or folder.exists():
+            if encrypted or folder.exists():
                 sync_folder(folder)
             sync_folder(self._root)
 
         with _reported():
-            self._workers.each(write, sealed)
+            self._workers.each(write, encrypted)
             self._workers.one(settle, family)
 
     def names(self, tx: object, family: str) -> set[str]:

@@ -55,10 +55,10 @@ class RedisChunks(OutsideChunks):
                 if data is not None
             }
 
-    def put(self, tx: object, family: str, sealed: Mapping[str, bytes]) -> None:
+    def put(self, tx: object, family: str, encrypted: Mapping[str, bytes]) -> None:
         with self._pipeline() as pipeline:
-            for batch in _batches(sealed):
-                pipeline.hset(_key(family), mapping={name: sealed[name] for name in batch})
+            for batch in _batches(encrypted):
+                pipeline.hset(_key(family), mapping={name: encrypted[name] for name in batch})
             # Asked with every write, because a restart or a fail-over can change the answer.
             pipeline.config_get(*_DURABLE)
             if problem := _durability_problem(pipeline.execute()[-1]):

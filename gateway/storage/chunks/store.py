@@ -1,4 +1,4 @@
-"""Where sealed chunks are kept, and the default place: the database."""
+"""Where encrypted chunks are kept, and the default place: the database."""
 
 from collections.abc import Collection, Mapping
 from typing import Protocol
@@ -18,7 +18,7 @@ class ChunkStore(Protocol):
     def fetch(self, tx: Transaction, family: str, names: Collection[str]) -> dict[str, object]:
         """Those of the chunks that exist, unverified."""
 
-    def put(self, tx: Transaction, family: str, sealed: Mapping[str, bytes]) -> None:
+    def put(self, tx: Transaction, family: str, encrypted: Mapping[str, bytes]) -> None:
         """Overwrites. The chunks are durable when it returns or, in the database, when `tx` commits."""
 
     def names(self, tx: Transaction, family: str) -> set[str]: ...
@@ -45,8 +45,8 @@ class DatabaseChunks:
     def fetch(self, tx: Transaction, family: str, names: Collection[str]) -> dict[str, object]:
         return dict(_FETCH.all(tx, {"family": family, "names": names}))
 
-    def put(self, tx: Transaction, family: str, sealed: Mapping[str, bytes]) -> None:
-        upsert(tx, chunks, [{"family": family, "name": name, "data": data} for name, data in sealed.items()])
+    def put(self, tx: Transaction, family: str, encrypted: Mapping[str, bytes]) -> None:
+        upsert(tx, chunks, [{"family": family, "name": name, "data": data} for name, data in encrypted.items()])
 
     def names(self, tx: Transaction, family: str) -> set[str]:
         return set(tx.scalars(_NAMES, {"family": family}))

@@ -1,4 +1,4 @@
-"""The ledger in PostgreSQL. Nothing is set for longer than a transaction, so a pooler may sit in between."""
+"""The database in PostgreSQL. Nothing is set for longer than a transaction, so a pooler may sit in between."""
 
 import logging
 import threading

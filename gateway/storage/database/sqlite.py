@@ -1,4 +1,4 @@
-"""The ledger in a SQLite file."""
+"""The database in a SQLite file."""
 
 import logging
 import os

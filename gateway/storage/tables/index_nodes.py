@@ -1,4 +1,4 @@
-"""The nodes of sealed maps."""
+"""The encrypted nodes of each `SealedMap`."""
 
 from collections.abc import Collection, Mapping
 
@@ -19,8 +19,8 @@ def fetch_nodes(tx: Transaction, owner: str, prefixes: Collection[str] | None) -
     return dict(_SOME_NODES.all(tx, {"owner": owner, "prefixes": prefixes}))
 
 
-def put_nodes(tx: Transaction, owner: str, sealed: Mapping[str, bytes]) -> None:
-    upsert(tx, index_nodes, [{"owner": owner, "prefix": prefix, "data": data} for prefix, data in sealed.items()])
+def put_nodes(tx: Transaction, owner: str, encrypted: Mapping[str, bytes]) -> None:
+    upsert(tx, index_nodes, [{"owner": owner, "prefix": prefix, "data": data} for prefix, data in encrypted.items()])
 
 
 def delete_nodes(tx: Transaction, owner: str) -> None:
