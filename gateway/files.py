@@ -53,7 +53,12 @@ def sync_folder(folder: Path) -> None:
 
 
 def lock_exclusively(descriptor: int) -> None:
-    """Excludes other threads and processes until the file is closed. The system lets go if the holder dies."""
+    """Excludes other threads and processes until the file is closed. The system lets go if the holder dies.
+
+    It waits in the kernel, where the filelock package polls. With four busy writers of one witness document, the 99th
+    percentile of the wait is 10 ms here, 150 to 200 ms with `FileLock`, and 20 to 35 ms when filelock polls every
+    millisecond (`python -m benchmarks.speed.locks`, two shared x86-64 cores).
+    """
     if sys.platform == "win32":
         import msvcrt
 

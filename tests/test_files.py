@@ -1,11 +1,14 @@
 import os
 import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from gateway.files import DRAFTS, drafting
 from gateway.policy.runtime.disk import write_whole
-from gateway.sealing.keyring.files import write_file
+from gateway.sealing.keyring.files import locked, write_file
 from gateway.storage.witness.store import FolderWitness
 
 
@@ -57,3 +60,33 @@ def test_the_witness_writes_over_a_draft_that_a_crash_left(path):
     path.with_name("a.json.draft").write_bytes(b"half of a longer document")
     FolderWitness(path.parent).update(path.name, lambda _: b"new")
     assert (list(path.parent.glob(DRAFTS)), path.read_bytes()) == ([], b"new")
+
+
+def is_held(lock):
+    """Asks another process, with the bare `flock` that every release so far has used."""
+    attempt = "import fcntl, sys; fcntl.flock(open(sys.argv[1], 'rb'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    return b"BlockingIOError" in subprocess.run([sys.executable, "-c", attempt, lock], capture_output=True).stderr
+
+
+def under_the_keys_lock(folder, work):
+    with locked(folder):
+        work()
+
+
+def under_the_witness_lock(folder, work):
+    FolderWitness(folder).update("a.json", lambda _: work())
+
+
+@pytest.mark.parametrize(("under", "name"), [(under_the_keys_lock, ".lock"), (under_the_witness_lock, "a.json.lock")])
+def test_a_lock_excludes_other_threads_and_processes(tmp_path, under, name):
+    steps = []
+    with ThreadPoolExecutor(1) as thread:
+
+        def first():
+            assert is_held(tmp_path / name)
+            wait([thread.submit(under, tmp_path, lambda: steps.append("second"))], timeout=0.2)
+            steps.append("first")
+
+        under(tmp_path, first)
+    assert steps == ["first", "second"]
+    assert not is_held(tmp_path / name)
