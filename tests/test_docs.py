@@ -1,4 +1,6 @@
+import importlib
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from gateway.settings import Settings
 from tests.programs import program
 
 ROOT = Path(__file__).parents[1]
-MANUAL = sorted(page for page in (ROOT / "docs").rglob("*.md") if not page.is_symlink())
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples" / "README.md", *MANUAL]
 
 
@@ -64,3 +66,14 @@ def test_the_test_kits_example_passes():
     names = {}
     exec(python_blocks("docs/guides/testing.md")[0], names)
     names["test_a_payout_needs_a_current_approval"]()
+
+
+def test_the_guide_to_the_core_names_what_exists():
+    guide = importlib.import_module("gateway.service.core").__doc__
+    files = {path.stem for path in (ROOT / "gateway" / "service" / "core").glob("[a-z]*.py")}
+    assert set(re.findall(r"(?<!/)\b(\w+)\.py", guide)) == files
+    promises = guide.partition("tests/promises/:")[2].partition("Two tables")[0]
+    for module, name in re.findall(r"\b([a-z_]+)\.([\w.]+)", promises):
+        assert callable(attrgetter(name)(importlib.import_module(f"gateway.service.core.{module}")))
+    tests = {path.stem for path in (ROOT / "tests" / "promises").glob("test_[0-9]*.py")}
+    assert set(re.findall(r"test_\w+", promises)) == tests

@@ -47,7 +47,7 @@ def _fill(folder: Path, share: float) -> None:
     def save(work: UnitOfWork, task: OpenTask) -> None:
         about = {"size": 26, "rules": "", "record": RECORD}
         place = {"checkpoint": new_id("ck"), "parent": task.authority.head or None, "saved_at": timestamp(work.now)}
-        checkpoints.seal(work, task, about, None, **place, state=task.family.put(new_id("s")))
+        checkpoints.seal(work, task, about, {}, **place, state=task.family.put(new_id("s")))
 
     def add_task(work: UnitOfWork, _: OpenTask) -> None:
         name = new_id("task")
@@ -61,7 +61,8 @@ def _fill(folder: Path, share: float) -> None:
 
     def in_batches(step: Callable[[UnitOfWork, OpenTask], None], count: int) -> None:
         def batch(work: UnitOfWork) -> None:
-            task, work.witnessed = work.task(), True
+            task = work.task()
+            work.emit("upgrade", None)  # an event that is witnessed, so that the batch is pinned and joins the tree
             for _ in range(min(_BATCH, count)):
                 step(work, task)
 

@@ -21,6 +21,7 @@ ROWS_KEPT = 5000
 """The latest, in each table. A browser cannot show a million."""
 
 _INTERVENTIONS = {"steer", "rejection", "withdrawal", "revocation", "reinstatement", "delete", "erase", "restore"}
+_RECOVERIES = {"effect_lost": "effect lost", "undo": "undo of an unanswered call"}
 _NONE = element("span", text("none"), style="quiet")
 _PROVES = {
     "tenant": "The log is complete up to its signed head, every signature holds, and each release followed an allow.",
@@ -85,6 +86,15 @@ class Report:
         self._first_time = self._first_time or event.time
         if event.type == "decision":
             self._count_decision(event)
+        for attached in event.attachments or ():
+            if attached.replaced:
+                overwrote = text(f"overwrite {attached.replaced:,} of the attachments of ")
+                self._list(
+                    "interventions",
+                    record,
+                    event,
+                    joined(overwrote, element("code", text(attached.checkpoint or attached.to))),
+                )
         if event.type == "approval":
             self._keep_approver(event)
         elif event.type == "release":
@@ -100,6 +110,14 @@ class Report:
             self._list("denials", record, event, asked, tags(event.reasons or (), "bad"))
         elif event.type == "read" or (event.type == "export" and event.covers is None):
             self._list("reads", record, event, text(event.operation or event.type))
+        elif event.type in _RECOVERIES:
+            about = event.effect or event.token
+            self._list(
+                "interventions",
+                record,
+                event,
+                joined(text(f"{_RECOVERIES[event.type]} "), element("code", text(about or ""))),
+            )
         elif event.type in _INTERVENTIONS or (event.type == "effect_outcome" and event.decision):
             what = f"settle as {event.outcome}" if event.type == "effect_outcome" else event.operation or event.type
             target = small(_person(event.target)) if event.target else Html("")

@@ -29,7 +29,9 @@ _OPERATIONS = {
 }
 _NEEDS_DECISION = {*_OPERATIONS, "steer"}
 _GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delete"}
+_ONLY_THE_GATEWAY_DOES = {"undo", "effect_lost", "upgrade"}
 _SHARES_DECISION = {"save", "attach"}
+_REPAIRS = {"records_put_back", "ledger_put_back", "events_missing", "restored"}
 _CHANGES_NOTHING = {"decision", "refusal"}
 _REQUIRED_MEMBERS = {
     "decision": ("operation", "policy"),
@@ -39,11 +41,15 @@ _REQUIRED_MEMBERS = {
     "approval": ("task_uid", "approvals"),
     "effect_start": ("task_uid", "effect"),
     "effect_outcome": ("effect",),
+    "effect_lost": ("task_uid", "effect"),
+    "undo": ("task_uid",),
     "steer": ("task_uid", "operation"),
     "restore": ("generation",),
 }
 _OUTCOMES = {"decision": ("allow", "deny"), "effect_outcome": ("done", "failed")}
 _UNSET = -1
+_STARTED, _FAILED, _DONE = range(3)
+_NOTHING = fingerprint(None)
 
 
 @dataclass(slots=True)
@@ -68,17 +74,19 @@ class Rules:
         self._named = Table("q")  # task id: events that name it
         self._exports = Table(FINGERPRINT)  # id: its task, and how many events its evidence must hold
         self._allows: OrderedDict[str, _Allow] = OrderedDict()
-        self._tasks = Table("qq")  # uid: version, highest epoch
+        self._tasks = Table("qqq")  # uid: version, highest epoch, repairs
         self._checkpoints = Table("")  # uid and checkpoint
         self._tokens = Table(f"{FINGERPRINT}qq")  # id: what it is bound to, generation, epoch of its release
-        self._approvals = Table(f"{FINGERPRINT}q?")  # id: task, generation, ended
-        self._effects = Table("?")  # keyed hash: may start again
+        self._approvals = Table(f"{FINGERPRINT}q?{FINGERPRINT}")  # id: task, generation, ended, by which effect
+        self._effects = Table(f"b{FINGERPRINT}")  # keyed hash: how it stands, and its result
+        self._attached = Table(FINGERPRINT)  # uid, repairs and keyed hash of the label: digest
 
     def check(self, event: Event) -> None:
         _check_members(event)
         earlier_epoch = self._advance_task(event)
         self._check_decision(event)
         self._check_approvals(event)
+        self._check_attachments(event)
         if self._whole:
             self._check_coverage(event)
         match event.type:
@@ -90,6 +98,12 @@ class Rules:
                 self._release(event, earlier_epoch)
             case "effect_start" | "effect_outcome":
                 self._effect(event)
+            case "effect_lost":
+                self._effects.put(event.effect, _STARTED, _NOTHING)
+            case "read" if event.result is not None:
+                self._read_result(event)
+            case "undo":
+                self._undo(event)
             case "restore":
                 self._restore(event.generation or 0)
 
@@ -110,13 +124,14 @@ class Rules:
         """Count the event among its task's, and return the task's highest epoch before it."""
         if event.task_uid is None:
             return _UNSET
-        version, epoch = self._tasks.get(event.task_uid) or (0, _UNSET)
+        version, epoch, repairs = self._tasks.get(event.task_uid) or (0, _UNSET, 0)
         if event.task_version != version + 1:
             repeated = event.task_version is not None and event.task_version <= version
             cause = "the task's older records were put back" if repeated else "some of the task's events are missing"
             raise _broken("task_version", f"its task_version is {event.task_version}, not {version + 1}: {cause}")
         stays = event.epoch is None or event.type in _CHANGES_NOTHING
-        self._tasks.put(event.task_uid, version + 1, epoch if stays else max(epoch, event.epoch or 0))
+        repairs += event.actor.issuer == "gateway" and not _REPAIRS.isdisjoint(event.reasons or ())
+        self._tasks.put(event.task_uid, version + 1, epoch if stays else max(epoch, event.epoch or 0), repairs)
         return int(epoch)
 
     def _allow(self, event: Event) -> None:
@@ -135,6 +150,8 @@ class Rules:
     def _check_decision(self, event: Event) -> None:
         if event.type in _CHANGES_NOTHING or (event.type == "restore" and not self._whole):
             return
+        if event.type in _ONLY_THE_GATEWAY_DOES and event.actor.issuer != "gateway":
+            raise _broken("decision", f"only the gateway itself records {event.type}")
         names_operation = event.type == "steer" or event.operation == "export_inputs"
         forks = event.type == "steer" and event.operation == "fork"
         if event.decision is None:
@@ -185,11 +202,16 @@ class Rules:
             if event.type == "approval":
                 if known is not None:
                     raise _broken("approval", "its approval was given before")
-                self._approvals.put(approval, this_task, self.generation, False)
+                self._approvals.put(approval, this_task, self.generation, False, _NOTHING)
                 continue
             if known is None:
                 raise _broken("approval", "it lists an approval that was never given")
-            task, generation, ended = known
+            task, generation, ended, spent_on = known
+            if event.type == "undo":
+                if (task, spent_on) != (this_task, fingerprint(event.effect)) or event.effect is None:
+                    raise _broken("approval", "it gives back an approval that its effect's start did not spend")
+                self._approvals.put(approval, task, generation, False, _NOTHING)
+                continue
             if ended:
                 raise _broken("approval", "it lists an approval that was already spent or ended")
             if event.type in ("release", "effect_start"):
@@ -198,25 +220,49 @@ class Rules:
                 if generation != self.generation:
                     raise _broken("approval", "it relies on an approval given before a restore, which ended it")
             if event.type != "release":
-                self._approvals.put(approval, task, generation, True)
+                self._approvals.put(approval, task, generation, True, fingerprint(event.effect))
+
+    def _check_attachments(self, event: Event) -> None:
+        """What leaves is what was last attached. Events of format 1, and a repair, leave that unknown."""
+        for attached in event.attachments or ():
+            repairs = (self._tasks.get(event.task_uid) or (0,))[-1]
+            place, digest = [event.task_uid, repairs, attached.to], fingerprint(attached.digest)
+            if event.type in ("release", "read") and self._attached.get(place) not in (None, (digest,)):
+                raise _broken("content", "it releases other attachments than those last recorded")
+            self._attached.put(place, digest)
+
+    def _read_result(self, event: Event) -> None:
+        stands, result = self._effects.get(event.effect) or (None, _NOTHING)
+        if result not in (_NOTHING, fingerprint(event.result)) or (self._whole and stands != _DONE):
+            raise _broken("content", "it releases another result than the one recorded")
 
     def _effect(self, event: Event) -> None:
-        known = self._effects.get(event.effect)
+        stands, _ = self._effects.get(event.effect) or (None, None)
         if not self._whole:
             # Another task of the family may have started or settled it. All that one task shows is that done is final.
-            if known is not None and event.outcome != "done":
+            if stands == _DONE and event.outcome != "done":
                 raise _broken("effect", "its effect started again, or failed, after it was done")
-            if event.outcome == "done":
-                self._effects.put(event.effect, False)
         elif event.type == "effect_start" and not event.repeat:
-            if known == (False,):
+            if stands not in (None, _FAILED):
                 raise _broken("effect", "its effect started again without having failed")
-            self._effects.put(event.effect, False)
-        elif known is None and not (event.type == "effect_outcome" and event.operation == "record" and event.decision):
+        elif stands is None and not (event.type == "effect_outcome" and event.operation == "record" and event.decision):
             # The exception is an operator recording an effect whose start a restore lost.
             raise _broken("effect", "it repeats or settles an effect that never started")
-        elif event.type == "effect_outcome":
-            self._effects.put(event.effect, event.outcome == "failed")
+        if event.type == "effect_outcome":
+            self._effects.put(event.effect, _DONE if event.outcome == "done" else _FAILED, fingerprint(event.result))
+        elif not event.repeat:
+            self._effects.put(event.effect, _STARTED, _NOTHING)
+
+    def _undo(self, event: Event) -> None:
+        if event.effect is not None:
+            if self._effects.get(event.effect) != (_STARTED, _NOTHING):
+                raise _broken("effect", "it undoes the start of an effect that is not under way")
+            self._effects.put(event.effect, _FAILED, _NOTHING)
+        if event.token is not None:
+            bound_to, generation, released_at = self._tokens.get(event.token) or (None, None, _UNSET)
+            if released_at == _UNSET:
+                raise _broken("token", "it undoes a release that was not made")
+            self._tokens.put(event.token, bound_to, generation, _UNSET)
 
     def _restore(self, generation: int) -> None:
         if generation <= self.generation:

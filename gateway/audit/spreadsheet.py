@@ -7,16 +7,23 @@ import re
 from typing import IO
 
 from gateway.model.encoding import visible
-from gateway.model.events import Event
+from gateway.model.events import Attachments, Event
 from gateway.model.identity import Identity
 
 _PEOPLE = ("subject", "on_behalf_of", "issuer")
 _FIRST = ("time", "type", "operation", "outcome", "reasons", "task")
 _REST = (
     *("source", "policy", "checkpoint", "checkpoints", "approvals", "effect", "token", "repeat", "epoch"),
-    *("task_uid", "task_version", "generation", "decision", "id"),
+    *("task_uid", "task_version", "generation", "decision", "id", "result"),
 )
-COLUMNS = ("record", *_FIRST, *(f"actor_{n}" for n in _PEOPLE), *(f"target_{n}" for n in _PEOPLE), *_REST)
+COLUMNS = (
+    "record",
+    *_FIRST,
+    *(f"actor_{n}" for n in _PEOPLE),
+    *(f"target_{n}" for n in _PEOPLE),
+    *_REST,
+    "attachments",
+)
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at one, whatever the quotes say.
 _FORMULA = re.compile(r"""(^|[;,])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
@@ -40,7 +47,8 @@ class Spreadsheet:
 
     def add(self, record: int, event: Event) -> None:
         first, rest = ([getattr(event, name) for name in names] for names in (_FIRST, _REST))
-        self._write([*map(_cell, (record, *first, *_person(event.actor), *_person(event.target), *rest))])
+        attached = [*map(_attachments, event.attachments or ())]
+        self._write([*map(_cell, (record, *first, *_person(event.actor), *_person(event.target), *rest, attached))])
 
     def _write(self, cells: list[str]) -> None:
         self._writer.writerow(cells)
@@ -51,6 +59,12 @@ class Spreadsheet:
 
 def _person(identity: Identity | None) -> list[str | None]:
     return [getattr(identity, name, None) for name in _PEOPLE]
+
+
+def _attachments(attached: Attachments) -> str:
+    return f"{attached.checkpoint or attached.to}:{attached.digest}" + (
+        f":replaced={attached.replaced}" if attached.replaced else ""
+    )
 
 
 def _cell(value: str | int | list[str] | None) -> str:

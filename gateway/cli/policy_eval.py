@@ -93,7 +93,7 @@ def _rehearse(
     fields: dict[str, Any],
     now: float | None,
 ) -> list[dict[str, Any]]:
-    from gateway.service.evidence.dry_run import inputs_for
+    from gateway.service.admin.dry_run import inputs_for
 
     with common.open_service(config) as service:
         context = service.context if now is None else replace(service.context, clock=lambda: now)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli import common, options, tenants
+from gateway.cli import common, options, showing, tenants
 from gateway.model.errors import InvalidValue, RollbackDetected
 from gateway.model.responses import Restored
 from gateway.model.transport import Call
@@ -41,7 +41,8 @@ def acknowledge(
 ) -> None:
     """Accept the loss of what happened after the backup: beside the keys, or with an operator's token.
 
-    Revocations and erasures are applied again. Tokens, leases, grants and approvals are void. Open tasks are paused.
+    What was revoked, erased, stopped, handed off or rejected since is applied again, and effects started since come
+    back as unknown. Tokens, leases, grants and approvals are void. Open tasks are paused.
     """
     accepted: dict[str | None, Restored] = {}
     try:
@@ -65,18 +66,36 @@ def acknowledge(
     elif not accepted:
         common.say("No tenant is behind its witness. Nothing was changed.")
     else:
-        common.hint("Effects may be missing from the ledger. Review each of `gateway task list --status paused`,")
-        common.hint("record what is missing with `gateway effect settle --operator`, then `gateway task continue`.")
+        common.hint("Check each lost effect with its tool, and record it with `gateway effect settle --operator`.")
+        common.hint("`gateway restore continue` lets the tasks that the restore paused run again.")
+
+
+@app.command("continue")
+@common.connected
+def continue_(connection: common.Connection, note: options.Note = None, as_json: common.Json = False) -> None:
+    """Continue every task that only the restore has paused. Exits 1 if policy refuses any.
+
+    A task that somebody paused stays paused, and a lost effect stays unknown until it is settled.
+    """
+    with connection.client() as client:
+        answer = client.continue_restored(note=note)
+    if as_json:
+        common.print_json(answer)
+    else:
+        showing.done("Continued", f"{common.counted(len(answer.continued), 'task')}.")
+        if answer.denied:
+            common.say(("Refused", "bold red"), f": {' '.join(answer.denied)}")
+            common.hint("`gateway task continue TASK` says why.")
+    if answer.denied:
+        raise typer.Exit(common.REFUSED)
 
 
 def _blocked(service: "Service") -> dict[str, str]:
-    from gateway.service.core import commit, witness
+    from gateway.service.core import commit
 
-    blocked, stored = {}, tenants.stored(service)
+    blocked = {}
     for name in tenants.known(service):
         try:
-            if name not in stored and (seen := service.context.witness.head(name)) and seen.frontier.size:
-                raise witness.behind()
             commit.require_no_rollback(service.context, name)
         except RollbackDetected as error:
             blocked[name] = str(error)
@@ -91,5 +110,18 @@ def _show(tenant: str | None, restored: Restored, *, err: bool) -> None:
         f"{common.counted(restored.erasures_reapplied, 'erasure')} applied again.",
         err=err,
     )
-    if restored.witness_was_missing:
-        common.say(("The witness was missing: repeat any revocation made since the backup.", "yellow"), err=err)
+    if restored.tasks_changed:
+        common.say(f"Owner, scopes, status or rejections applied again: {' '.join(restored.tasks_changed)}", err=err)
+    if restored.lost_tasks:
+        common.say(f"Back without their checkpoints: {' '.join(restored.lost_tasks)}", err=err)
+    for lost in restored.lost_effects:
+        common.say(
+            ("Lost effect", "yellow"),
+            f" {lost.key} of task {lost.task_id}: {lost.action_name}, started {showing.when(lost.started_at)}, "
+            f"idempotency key {lost.idempotency_key}",
+            err=err,
+        )
+    if restored.witness_was_missing or restored.witness_was_incomplete:
+        state = "was missing" if restored.witness_was_missing else "lacks some of what happened since the backup"
+        remedy = "repeat any revocation or steering since then, and record the effects that your tools show"
+        common.say((f"The witness {state}: {remedy}.", "yellow"), err=err)

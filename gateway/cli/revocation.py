@@ -22,12 +22,21 @@ def add(
 ) -> None:
     """Revoke a subject at once: its saves, resumes, effects and approvals stop counting."""
     revocation = calls.once(connection, "revoke", subject=subject, issuer=issuer, note=note)
+    for warning in revocation.warnings:
+        common.say((f"Warning: {warning.message}.", "yellow"), err=True)
     if as_json:
         common.print_json(revocation)
         return
     showing.done(
         "Revoked", f"{revocation.subject} of {revocation.issuer or 'every issuer'}: {revocation.revocation_id}"
     )
+    if revocation.tasks_stopped is not None:
+        check = (
+            ""
+            if revocation.tasks_stopped
+            else " If it is an agent, or a person that agents act for, check its spelling."
+        )
+        common.say(f"That stops {common.counted(revocation.tasks_stopped, 'open task')}.{check}")
 
 
 @app.command("list")

@@ -77,6 +77,8 @@ def show(connection: Connection, task: TaskId, as_json: Json = False) -> None:
     facts = {
         "owner": showing.who(view.owner),
         "agent": view.agent_type,
+        "fork of": view.forked_from,
+        "forks": " ".join(view.forks),
         "epoch": view.epoch,
         "checkpoint": view.checkpoint_id,
         "scopes": " ".join(view.scopes) or "none",

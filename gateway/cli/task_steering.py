@@ -12,11 +12,14 @@ from gateway.model.errors import InvalidValue
 from gateway.model.responses import TaskSummary
 
 _Instruction = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="The agent sees it when it resumes.")]
+_LeaveForks = Annotated[bool, typer.Option("--leave-forks", help="Leave alone the forks that its agent made.")]
 
 
-def pause(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
+def pause(
+    connection: Connection, task: TaskId, note: Note = None, as_json: Json = False, leave_forks: _LeaveForks = False
+) -> None:
     """Hold a task for review, and fence its holder off."""
-    _steer(connection, "pause", task, "Paused", as_json, note=note)
+    _steer(connection, "pause", task, "Paused", as_json, note=note, leave_forks=leave_forks or None)
 
 
 def continue_(connection: Connection, task: TaskId, note: _Instruction = None, as_json: Json = False) -> None:
@@ -57,10 +60,11 @@ def handoff(
     on_behalf_of: Annotated[str | None, typer.Option(metavar="PERSON", help="Whom the new owner acts for.")] = None,
     note: _Instruction = None,
     as_json: Json = False,
+    leave_forks: _LeaveForks = False,
 ) -> None:
     """Give a task to another agent or a person."""
     owner = {"subject": to, "issuer": issuer, "on_behalf_of": on_behalf_of}
-    _steer(connection, "handoff", task, "Handed off", as_json, to=owner, note=note)
+    _steer(connection, "handoff", task, "Handed off", as_json, to=owner, note=note, leave_forks=leave_forks or None)
 
 
 def set_scopes(
@@ -70,11 +74,13 @@ def set_scopes(
     none: Annotated[bool, typer.Option("--none", help="Take every scope away.")] = False,
     note: Note = None,
     as_json: Json = False,
+    leave_forks: _LeaveForks = False,
 ) -> None:
     """Replace what a task is allowed."""
     if bool(scopes) == none:
         raise InvalidValue("give --scope for each scope that the task keeps, or else --none")
-    _steer(connection, "set_scopes", task, "Set the scopes of", as_json, scopes=scopes or [], note=note)
+    fields = {"scopes": scopes or [], "note": note, "leave_forks": leave_forks or None}
+    _steer(connection, "set_scopes", task, "Set the scopes of", as_json, **fields)
 
 
 def complete(
@@ -85,9 +91,11 @@ def complete(
     _steer(connection, "complete", task, "Completed", as_json, note=note, lease=lease)
 
 
-def terminate(connection: Connection, task: TaskId, note: Note = None, as_json: Json = False) -> None:
+def terminate(
+    connection: Connection, task: TaskId, note: Note = None, as_json: Json = False, leave_forks: _LeaveForks = False
+) -> None:
     """Stop a task for good."""
-    _steer(connection, "terminate", task, "Terminated", as_json, note=note)
+    _steer(connection, "terminate", task, "Terminated", as_json, note=note, leave_forks=leave_forks or None)
 
 
 def prune(
@@ -129,6 +137,8 @@ def _steer(connection: Connection, route: str, task: str, verb: str, as_json: bo
     showing.field("owner", showing.who(summary.owner))
     showing.field("checkpoint", summary.checkpoint_id)
     showing.field("scopes", " ".join(summary.scopes) or "none")
+    if summary.forks_changed:
+        showing.field("forks cut" if route == "set_scopes" else "forks paused", " ".join(summary.forks_changed))
 
 
 def _remove(connection: Connection, route: str, task: str, verb: str, as_json: bool) -> None:

@@ -6,7 +6,18 @@ from typing import Any, Literal
 from gateway.client import _effects
 from gateway.client._flows import Flow, operation
 from gateway.client._session import Session
-from gateway.model.responses import Approval, Pruned, Published, Rejection, Restored, Revocation, Settled, TaskSummary
+from gateway.model.responses import (
+    Approval,
+    Continued,
+    ContinuedPage,
+    Pruned,
+    Published,
+    Rejection,
+    Restored,
+    Revocation,
+    Settled,
+    TaskSummary,
+)
 
 
 class Steering:
@@ -46,9 +57,9 @@ class Steering:
         return _effects.settle(self._session, task_id, key, status, result, action=action, note=note)
 
     @operation
-    def pause(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
-        """Hold the task for review, and fence off its holder."""
-        return self._session.call("pause", {"task": task_id}, note=note)
+    def pause(self, task_id: str, *, note: str | None = None, leave_forks: bool = False) -> Flow[TaskSummary]:
+        """Hold the task for review, and fence off its holder. The forks that its agent made are paused too."""
+        return self._session.call("pause", {"task": task_id}, note=note, leave_forks=leave_forks or None)
 
     @operation
     def continue_(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
@@ -56,9 +67,9 @@ class Steering:
         return self._session.call("continue", {"task": task_id}, note=note)
 
     @operation
-    def terminate(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
-        """Stop the task for good."""
-        return self._session.call("terminate", {"task": task_id}, note=note)
+    def terminate(self, task_id: str, *, note: str | None = None, leave_forks: bool = False) -> Flow[TaskSummary]:
+        """Stop the task for good, and pause the forks that its agent made."""
+        return self._session.call("terminate", {"task": task_id}, note=note, leave_forks=leave_forks or None)
 
     @operation
     def complete(self, task_id: str, *, note: str | None = None) -> Flow[TaskSummary]:
@@ -86,14 +97,23 @@ class Steering:
         )
 
     @operation
-    def handoff(self, task_id: str, to: str | dict[str, str], *, note: str | None = None) -> Flow[TaskSummary]:
-        """Give the task to a subject, or to `{"subject": ..., "issuer": ..., "on_behalf_of": ...}`."""
-        return self._session.call("handoff", {"task": task_id}, to=to, note=note)
+    def handoff(
+        self, task_id: str, to: str | dict[str, str], *, note: str | None = None, leave_forks: bool = False
+    ) -> Flow[TaskSummary]:
+        """Give the task to a subject, or to `{"subject": ..., "issuer": ..., "on_behalf_of": ...}`.
+
+        The forks that its agent made stay that agent's, and are paused.
+        """
+        return self._session.call("handoff", {"task": task_id}, to=to, note=note, leave_forks=leave_forks or None)
 
     @operation
-    def set_scopes(self, task_id: str, scopes: Collection[str], *, note: str | None = None) -> Flow[TaskSummary]:
-        """Replace what the task is allowed."""
-        return self._session.call("set_scopes", {"task": task_id}, scopes=scopes, note=note)
+    def set_scopes(
+        self, task_id: str, scopes: Collection[str], *, note: str | None = None, leave_forks: bool = False
+    ) -> Flow[TaskSummary]:
+        """Replace what the task is allowed. The forks that its agent made lose what it loses."""
+        return self._session.call(
+            "set_scopes", {"task": task_id}, scopes=scopes, note=note, leave_forks=leave_forks or None
+        )
 
     @operation
     def set_retention(
@@ -139,3 +159,13 @@ class Steering:
     def acknowledge_restore(self, *, note: str | None = None) -> Flow[Restored]:
         """Accept a database that went back in time. This voids leases and approvals, and pauses open tasks."""
         return self._session.call("acknowledge_restore", note=note)
+
+    @operation
+    def continue_restored(self, *, note: str | None = None) -> Flow[Continued]:
+        """Continue every task that only a restore has paused. Effects that it lost stay `unknown` until settled."""
+        continued, denied, after = list[str](), list[str](), None
+        while True:
+            page: ContinuedPage = yield from self._session.call("continue_restored", note=note, after=after)
+            continued, denied, after = continued + page.continued, denied + page.denied, page.next
+            if after is None:
+                return Continued(continued=continued, denied=denied)

@@ -12,7 +12,7 @@ from gateway.identity.remote import JsonClient, KeyCache
 from gateway.model.encoding import b64url
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.identity import Caller
-from gateway.service.admin.secret_files import read_secret
+from gateway.service.secret_files import read_secret
 from gateway.service.service import Service
 from gateway.settings import SignInSettings
 

@@ -49,5 +49,7 @@ def settle(visitor: Visitor) -> Response:
 
 
 def _steer(visitor: Visitor, route: str, **fields: Any) -> Response:
+    if visitor.typed("leave_forks"):
+        fields["leave_forks"] = True
     visitor.call(route, note=visitor.typed("note"), **fields)
     return visitor.redirect(f"/console/tasks/{visitor.task_id}", done=route)

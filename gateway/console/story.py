@@ -13,6 +13,8 @@ _HAPPENED = {
     "withdrawal": "Withdrew an approval",
     "rejection": "Rejected",
     "effect_start": "Started an effect",
+    "effect_lost": "Found an effect that the database had lost",
+    "undo": "Took back a call that could not be witnessed",
     "prune": "Pruned checkpoints",
     "damaged": "An event is missing here, or is not authentic",
 }
@@ -25,10 +27,19 @@ _STEERED = {
     "complete": "Completed the task",
     "fork": "Forked the task",
     "set_scopes": "Changed the task's scopes",
+    "reject": "Applied a rejection from another task of the family",
+    "reapply": "Applied again what the database had lost",
 }
 _READ = {"history": "Listed checkpoints", "diff": "Compared checkpoints", "effect_result": "Read an effect's result"}
 _ASKED = {"request_token": "resume", "effect": "start an effect", "history": "list checkpoints"}
-_TONES = {"approval": "good", "release": "good", "rejection": "bad", "damaged": "bad", "steer": "warn"}
+_TONES = {
+    "approval": "good",
+    "release": "good",
+    "rejection": "bad",
+    "damaged": "bad",
+    "effect_lost": "bad",
+    "steer": "warn",
+}
 
 
 @dataclass

@@ -22,6 +22,8 @@ EventType = Literal[
     "rejection",
     "effect_start",
     "effect_outcome",
+    "effect_lost",  # the witness knew of an effect that the database did not, and it is back as unknown
+    "undo",  # a release or an effect's start could not be witnessed, so it was never answered and is taken back
     "steer",  # `operation` says how: pause, continue, rewind, fork, handoff, terminate, complete, and others
     "prune",
     "delete",
@@ -32,7 +34,33 @@ EventType = Literal[
     "export",
     "restore",
     "activation",  # a policy is about to make its first decision since another one did
+    "upgrade",  # records of an earlier format were pinned and witnessed
 ]
+
+_ANSWERED_BEFORE_WITNESSED = {"decision", "refusal", "save", "attach", "read", "grant", "effect_outcome"}
+
+
+def is_witnessed_first(kind: str, decision: str | None) -> bool:
+    """Whether an event of this type spends or withdraws authority, so that the witness has it before the caller.
+
+    A new type does, unless it is listed above. So does an outcome that took a decision, which is an operator's.
+    """
+    return kind not in _ANSWERED_BEFORE_WITNESSED or (kind == "effect_outcome" and decision is not None)
+
+
+class Attachments(BaseModel):
+    """All that is attached to one checkpoint, as an event leaves it or releases it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    to: str
+    """A keyed hash of the checkpoint's namespace and label."""
+    digest: str
+    """A keyed hash of the keys and their values."""
+    checkpoint: str | None = None
+    """Its id, if it had been saved by then. Only in an `attach`, and where values were replaced."""
+    replaced: int | None = None
+    """How many values this event overwrote with different ones."""
 
 
 class Coverage(BaseModel):
@@ -78,9 +106,14 @@ class Event(BaseModel):
     token: str | None = None
     """A resume token's id."""
     approvals: list[str] | None = None
-    """Ids of the approvals that this event gave, relied on (a release) or ended (every other type)."""
+    """Ids of the approvals that it gave, relied on (a release), gave back (an undo) or ended (any other type)."""
     effect: str | None = None
     """A keyed hash of the effect's key, the same in every task of a family."""
+    result: str | None = None
+    """A keyed hash of the effect's result, as an outcome records it or a read releases it."""
+    family_version: int | None = None
+    """In an outcome: the version of the family's record that first holds it."""
+    attachments: list[Attachments] | None = None
     repeat: bool | None = None
     """Set when a retry got an earlier release or effect start again."""
     target: Identity | None = None

@@ -184,6 +184,10 @@ class Noted(Request):
     note: Note | None = None
 
 
+class Stop(Noted):
+    leave_forks: bool = Field(False, description="By default this also reaches the forks that the task's agent made.")
+
+
 class Complete(Noted):
     lease: Lease | None = Field(None, repr=False, description="Sent by a worker, so that a replaced one is refused.")
 
@@ -226,11 +230,11 @@ class NewOwner(Request):
     on_behalf_of: Subject | None = None
 
 
-class Handoff(Noted):
+class Handoff(Stop):
     to: Subject | NewOwner
 
 
-class SetScopes(Noted):
+class SetScopes(Stop):
     scopes: Scopes
 
 
@@ -256,6 +260,10 @@ class Revoke(Noted):
 
 class Publish(Request):
     resources: list[Resource] = Field(max_length=limits.RESOURCES, description="A null version means it is gone.")
+
+
+class ContinueRestored(Noted):
+    after: TaskId | None = Field(None, description="The previous page's `next`.")
 
 
 class ListTasks(Query):

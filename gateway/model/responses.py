@@ -142,7 +142,9 @@ class PendingAction(Response):
     approvals_valid: int
     why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
     approvals: list[Approval]
-    ran_in: list[str] = Field(description="Other tasks of the tenant where this exact action was started.")
+    ran_in: list[str] = Field(
+        description="Other tasks where this exact action was started. Empty but for approvers and operators."
+    )
 
 
 class TaskSummary(Response):
@@ -160,11 +162,14 @@ class TaskSummary(Response):
     last_review: Review | None
     legal_hold: bool = False
     archived: bool = False
+    forked_from: str | None = None
+    forks_changed: list[str] = Field([], description="The forks that this call paused, or whose scopes it cut.")
 
 
 class TaskView(TaskSummary):
     pending_actions: list[PendingAction]
     rejections: list[Rejection]
+    forks: list[str] = Field([], description="The tasks that were forked from this one.")
 
 
 class TaskEvent(Response):
@@ -226,6 +231,7 @@ class Effect(EffectStatus):
     task_id: str
     started_at: datetime
     operator_settles: bool
+    lost: bool = Field(False, description="The database lost it, and only an operator can settle it as failed.")
 
 
 class Effects(Response):
@@ -242,6 +248,8 @@ class Revocation(Response):
     subject: str
     issuer: str | None
     at: datetime
+    tasks_stopped: int | None = Field(None, description="On revoking: the open tasks that it owns or that act for it.")
+    warnings: list[Reason] = []
 
 
 class Revocations(Response):
@@ -252,8 +260,29 @@ class Published(Response):
     published: int
 
 
+class LostEffect(Response):
+    task_id: str
+    key: str
+    action_name: str
+    idempotency_key: str
+    started_at: datetime
+
+
 class Restored(Response):
     generation: int
     revocations_reapplied: int
     erasures_reapplied: int
     witness_was_missing: bool
+    witness_was_incomplete: bool = Field(False, description="It lacks some of what happened since the backup.")
+    tasks_changed: list[str] = Field([], description="Those whose owner, scopes, status or rejections were reapplied.")
+    lost_tasks: list[str] = Field([], description="Begun after the backup. They are back without their checkpoints.")
+    lost_effects: list[LostEffect] = Field([], description="Started after the backup. They are back as `unknown`.")
+
+
+class Continued(Response):
+    continued: list[str]
+    denied: list[str] = Field(description="Policy did not let the caller continue these.")
+
+
+class ContinuedPage(Continued):
+    next: str | None

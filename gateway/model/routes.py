@@ -1,6 +1,6 @@
-"""Every call, by name. The HTTP API and the SDK are both built from this table."""
+"""Every call, by name. The HTTP API and the SDK are built from this table, and the commit holds each call to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.model import requests as ask
 from gateway.model import responses as answer
@@ -14,6 +14,12 @@ class Route:
     response: type[answer.Response] | None
     status: int
     summary: str
+    allowed_by: tuple[str, ...] = ()
+    """Policy must allow one of these operations before the call is answered. Default: the route's own name."""
+    by_lease: bool = False
+    """The holder's lease will do in place of an allow."""
+    releases: bool = False
+    """The answer holds state, a result or a grant."""
 
 
 _TASK = "/v1/tasks/{task}"
@@ -23,37 +29,75 @@ def _steering(verb: str, request: type[ask.Request], summary: str) -> Route:
     return Route("POST", f"{_TASK}/{verb}", request, answer.TaskSummary, 200, summary)
 
 
-ROUTES: dict[str, Route] = {
-    "save": Route("POST", f"{_TASK}/checkpoints", ask.Save, answer.Saved, 201, "Save a checkpoint, or create a task"),
-    "attach": Route("POST", f"{_TASK}/attachments", ask.Attach, answer.Attached, 200, "Attach values to a checkpoint"),
+_ROUTES = {
+    "save": Route(
+        "POST",
+        f"{_TASK}/checkpoints",
+        ask.Save,
+        answer.Saved,
+        201,
+        "Save a checkpoint, or create a task",
+        ("create",),
+        by_lease=True,
+    ),
+    "attach": Route(
+        "POST", f"{_TASK}/attachments", ask.Attach, answer.Attached, 200, "Attach values to a checkpoint", by_lease=True
+    ),
     "request_token": Route(
         "POST", f"{_TASK}/resume-tokens", ask.RequestToken, answer.ResumeToken, 201, "Ask for a resume token"
     ),
-    "resume": Route("POST", "/v1/resume", ask.Presented, answer.Release, 200, "Redeem a token and take the task"),
-    "renew_grant": Route("POST", f"{_TASK}/grants", ask.RenewGrant, answer.Grant, 201, "Renew the holder's grant"),
+    "resume": Route(
+        "POST", "/v1/resume", ask.Presented, answer.Release, 200, "Redeem a token and take the task", releases=True
+    ),
+    "renew_grant": Route(
+        "POST", f"{_TASK}/grants", ask.RenewGrant, answer.Grant, 201, "Renew the holder's grant", releases=True
+    ),
     "introspect": Route(
         "POST", "/v1/grants/introspect", ask.Presented, answer.Introspection, 200, "Ask whether a grant still stands"
     ),
     "list_tasks": Route("GET", "/v1/tasks", ask.ListTasks, answer.TaskPage, 200, "List tasks"),
     "view": Route("GET", _TASK, None, answer.TaskView, 200, "See a task's status and pending actions"),
-    "history": Route("GET", f"{_TASK}/checkpoints", ask.History, answer.HistoryPage, 200, "List or replay checkpoints"),
-    "inspect": Route(
-        "GET", f"{_TASK}/checkpoints/{{checkpoint}}", ask.Inspect, answer.Checkpoint, 200, "Read one, or `latest`"
+    "history": Route(
+        "GET", f"{_TASK}/checkpoints", ask.History, answer.HistoryPage, 200, "List or replay checkpoints", releases=True
     ),
-    "diff": Route("GET", f"{_TASK}/diff", ask.Diff, answer.Differences, 200, "Compare two checkpoints"),
+    "inspect": Route(
+        "GET",
+        f"{_TASK}/checkpoints/{{checkpoint}}",
+        ask.Inspect,
+        answer.Checkpoint,
+        200,
+        "Read one, or `latest`",
+        releases=True,
+    ),
+    "diff": Route("GET", f"{_TASK}/diff", ask.Diff, answer.Differences, 200, "Compare two checkpoints", releases=True),
     "timeline": Route("GET", f"{_TASK}/timeline", ask.Timeline, answer.TimelinePage, 200, "List a task's events"),
     "objective": Route("GET", f"{_TASK}/objective", None, answer.Objective, 200, "See what pending actions are for"),
     "approve": Route("POST", f"{_TASK}/approvals", ask.Approve, answer.Approval, 201, "Approve a pending action"),
     "withdraw": Route("DELETE", f"{_TASK}/approvals/{{approval}}", None, None, 204, "Withdraw an approval"),
     "reject": Route("POST", f"{_TASK}/rejections", ask.Reject, answer.Rejection, 201, "Reject a pending action"),
-    "start_effect": Route("POST", f"{_TASK}/effects", ask.StartEffect, answer.EffectStart, 201, "Start an effect"),
+    "start_effect": Route(
+        "POST",
+        f"{_TASK}/effects",
+        ask.StartEffect,
+        answer.EffectStart,
+        201,
+        "Start an effect",
+        ("effect", "effect_result"),
+        releases=True,
+    ),
     "settle_effect": Route(
-        "PUT", f"{_TASK}/effects/{{key}}", ask.SettleEffect, answer.Settled, 200, "Record how an effect ended"
+        "PUT",
+        f"{_TASK}/effects/{{key}}",
+        ask.SettleEffect,
+        answer.Settled,
+        200,
+        "Record how an effect ended",
+        by_lease=True,
     ),
     "list_effects": Route("GET", f"{_TASK}/effects", None, answer.Effects, 200, "List the family's effects"),
-    "pause": _steering("pause", ask.Noted, "Pause for review"),
+    "pause": _steering("pause", ask.Stop, "Pause for review"),
     "continue": _steering("continue", ask.Noted, "Record a review and let the task resume"),
-    "terminate": _steering("terminate", ask.Noted, "Stop the task for good"),
+    "terminate": _steering("terminate", ask.Stop, "Stop the task for good"),
     "complete": _steering("complete", ask.Complete, "Mark the task finished"),
     "rewind": _steering("rewind", ask.Rewind, "Go back to an earlier checkpoint"),
     "fork": _steering("fork", ask.Fork, "Start a new task of the same family from a checkpoint"),
@@ -69,10 +113,25 @@ ROUTES: dict[str, Route] = {
     "list_revocations": Route("GET", "/v1/revocations", None, answer.Revocations, 200, "List revocations"),
     "reinstate": Route("DELETE", "/v1/revocations/{revocation}", None, None, 204, "Lift a revocation"),
     "publish": Route("POST", "/v1/resources", ask.Publish, answer.Published, 200, "Publish resources' versions"),
-    "export": Route("GET", "/v1/audit/evidence", ask.Export, None, 200, "Export evidence as JSON Lines"),
+    "export": Route(
+        "GET", "/v1/audit/evidence", ask.Export, None, 200, "Export evidence as JSON Lines", ("export", "export_inputs")
+    ),
     "acknowledge_restore": Route(
         "POST", "/v1/restore/acknowledge", ask.Noted, answer.Restored, 200, "Accept a database that went back in time"
     ),
+    "continue_restored": Route(
+        "POST",
+        "/v1/restore/continue",
+        ask.ContinueRestored,
+        answer.ContinuedPage,
+        200,
+        "Continue the tasks that a restore paused",
+        ("list_tasks",),
+    ),
+}
+
+ROUTES: dict[str, Route] = {
+    name: replace(route, allowed_by=route.allowed_by or (name,)) for name, route in _ROUTES.items()
 }
 
 RETRIED_BY_KEY = frozenset({"save", "resume", "start_effect", "approve", "fork"})

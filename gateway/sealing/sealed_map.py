@@ -6,10 +6,12 @@ reading as "no such entry".
 """
 
 import hashlib
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import orjson
+from cachetools import LRUCache
 
 from gateway.model.encoding import b64url
 from gateway.model.jsonvalue import decode, encode
@@ -22,8 +24,28 @@ _LEAF_ENTRIES = 48
 _PREFETCHED_LEVELS = 6
 
 
+class NodeCache:
+    """Decrypted nodes, shared between threads. One is used only if its parent names it, so none can be stale."""
+
+    def __init__(self, size: int) -> None:
+        self._nodes: LRUCache[tuple[str, str], tuple[str, bytes]] = LRUCache(size)
+        self._lock = threading.Lock()
+
+    def get(self, owner: str, prefix: str, pointer: str) -> bytes | None:
+        with self._lock:
+            kept_pointer, text = self._nodes.get((owner, prefix), ("", b""))
+        return text if kept_pointer == pointer else None
+
+    def put(self, owner: str, prefix: str, pointer: str, text: bytes) -> None:
+        with self._lock:
+            self._nodes[owner, prefix] = pointer, text
+
+
 class SealedMap:
-    def __init__(self, cipher: Cipher, owner: str, pointer: str | None, fetch: FetchNodes) -> None:
+    def __init__(
+        self, cipher: Cipher, owner: str, pointer: str | None, fetch: FetchNodes, cache: NodeCache | None = None
+    ) -> None:
+        self._cache = cache
         self.pointer = pointer
         self._cipher = cipher
         self._owner = owner
@@ -59,11 +81,26 @@ class SealedMap:
             yield from node.get("entries", {}).values()
             waiting += [(prefix + digit, below) for digit, below in node.get("children", {}).items()]
 
+    def check(self) -> None:
+        """Raise unless the store has all of it."""
+        for _ in SealedMap(self._cipher, self._owner, self.pointer, self._fetch).values():
+            pass
+
+    def take_stored_root(self) -> None:
+        """For when the owner's record went back in time and the rows did not. Raises unless the root is authentic."""
+        row = self._fetch([""]).get("")
+        if isinstance(row, bytes) and _pointer(row) != self.pointer and not self._changed:
+            self._cipher.decrypt("index", f"{self._owner}/", row)
+            self.pointer, self._rows, self._nodes = _pointer(row), {}, {}
+
     def encrypt_changes(self) -> dict[str, bytes]:
         """The rows to write, by prefix. `pointer` then names the new root."""
         rows = {}
         for prefix in sorted(self._changed, key=len, reverse=True):
-            rows[prefix] = self._cipher.encrypt("index", f"{self._owner}/{prefix}", _encoded(self._nodes[prefix]))
+            text = _encoded(self._nodes[prefix])
+            rows[prefix] = self._cipher.encrypt("index", f"{self._owner}/{prefix}", text)
+            if self._cache:
+                self._cache.put(self._owner, prefix, _pointer(rows[prefix]), text)
             if prefix:
                 self._nodes[prefix[:-1]]["children"][prefix[-1]] = _pointer(rows[prefix])
             else:
@@ -77,24 +114,30 @@ class SealedMap:
     def _leaf(self, slot: str) -> str:
         prefix, pointer = "", self.pointer
         while True:
-            if pointer is not None and prefix not in self._nodes and prefix not in self._rows:
-                self._rows.update(self._fetch([slot[: len(prefix) + more] for more in range(_PREFETCHED_LEVELS)]))
-            node = self._node(prefix, pointer)
+            node = self._node(prefix, pointer, slot)
             if "entries" in node:
                 return prefix
             digit = slot[len(prefix)]
             prefix, pointer = prefix + digit, node["children"].setdefault(digit, None)
 
-    def _node(self, prefix: str, pointer: str | None) -> dict[str, Any]:
+    def _node(self, prefix: str, pointer: str | None, slot: str = "") -> dict[str, Any]:
         if prefix not in self._nodes:
-            if pointer is None:
-                self._nodes[prefix] = {"entries": {}}
-            else:
-                row = self._rows.get(prefix)
-                if not isinstance(row, bytes) or _pointer(row) != pointer:
-                    raise damaged("index")
-                self._nodes[prefix] = _decoded(self._cipher.decrypt("index", f"{self._owner}/{prefix}", row))
+            self._nodes[prefix] = {"entries": {}} if pointer is None else _decoded(self._text(prefix, pointer, slot))
         return self._nodes[prefix]
+
+    def _text(self, prefix: str, pointer: str, slot: str) -> bytes:
+        """`slot` is where the caller is heading, so that one query brings the nodes below too."""
+        if self._cache and (text := self._cache.get(self._owner, prefix, pointer)):
+            return text
+        if slot and prefix not in self._rows:
+            self._rows.update(self._fetch([slot[: len(prefix) + more] for more in range(_PREFETCHED_LEVELS)]))
+        row = self._rows.get(prefix)
+        if not isinstance(row, bytes) or _pointer(row) != pointer:
+            raise damaged("index")
+        text = self._cipher.decrypt("index", f"{self._owner}/{prefix}", row)
+        if self._cache:
+            self._cache.put(self._owner, prefix, pointer, text)
+        return text
 
     def _split(self, prefix: str) -> None:
         entries = self._nodes[prefix]["entries"]

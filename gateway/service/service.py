@@ -10,23 +10,35 @@ from typing import Any, Self
 from gateway.identity.callers import Authenticator
 from gateway.identity.local import issue_identity
 from gateway.model.encoding import Clock
-from gateway.model.errors import Conflict, Denied, Gone, NotFound, PolicyUnavailable
+from gateway.model.errors import PolicyUnavailable
 from gateway.model.identity import Caller
 from gateway.model.transport import Call
 from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.background.sequencer import Sequencer
-from gateway.service.core import commit, effects, fast_save, grants, resources, resume
+from gateway.service.core import commit, effects, resume
 from gateway.service.core.context import Context, Request
 from gateway.service.core.data_keys import DataKeys
 from gateway.service.core.facts import INPUT_VERSION
 from gateway.service.core.witness import TenantWitness
 from gateway.service.core.work import UnitOfWork
 from gateway.service.evidence import export
-from gateway.service.recovery import restore
+from gateway.service.recovery import restore, upgrade
+from gateway.service.recovery.repair import repair_named
 from gateway.service.retention import legal_hold, removal
-from gateway.service.tasks import approvals, forks, reading, revocations, save, steering, timeline, views
+from gateway.service.tasks import (
+    approvals,
+    forks,
+    grants,
+    reading,
+    resources,
+    revocations,
+    save,
+    steering,
+    timeline,
+    views,
+)
 from gateway.service.tasks.resolvers import Resolvers
 from gateway.service.validation import validated
 from gateway.settings import Settings
@@ -38,7 +50,7 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "attach": save.attach,
     "request_token": resume.request_token,
     "resume": resume.resume,
-    "renew_grant": grants.renew_grant,
+    "renew_grant": resume.renew_grant,
     "introspect": grants.introspect,
     "list_tasks": views.list_tasks,
     "view": views.view,
@@ -52,7 +64,7 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "reject": approvals.reject,
     "start_effect": effects.start_effect,
     "settle_effect": effects.settle_effect,
-    "list_effects": effects.list_effects,
+    "list_effects": views.list_effects,
     "pause": steering.pause,
     "continue": steering.continue_,
     "terminate": steering.terminate,
@@ -71,10 +83,9 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "publish": resources.publish,
     "export": export.export,
     "acknowledge_restore": restore.acknowledge_restore,
+    "continue_restored": restore.continue_restored,
 }
 """By the names in `ROUTES`."""
-
-_GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
 
 
 def require_a_refusal(policy: PolicyEngine) -> None:
@@ -106,6 +117,7 @@ class Service:
     def start(self) -> Self:
         try:
             self.context.policy.start()
+            upgrade.upgrade_all(self.context)
         except BaseException:
             self.close()
             raise
@@ -148,20 +160,8 @@ class Service:
     def _answer(self, request: Request) -> Any:
         route = request.call.route
         ask, size = validated(request.call, self.context.settings.limits)
-
-        def use_case(work: UnitOfWork) -> Any:
-            return USE_CASES[route](work, ask)
-
-        if fast_save.applies(self.context, request, size) and (
-            answer := fast_save.run(self.context, request, use_case)
-        ):
-            return answer
-        try:
-            answer = commit.run(self.context, request, use_case, locked=route == "acknowledge_restore")
-        except (NotFound, Gone, Conflict, Denied):
-            # A task that is missing or fenced only because of a restore must not look like an ordinary one.
-            if route not in _GO_ON_AFTER_A_ROLLBACK:
-                commit.require_no_rollback(self.context, request.caller.tenant)
-            raise
+        if route in ("pause", "erase"):  # the two that must work on a task whose older records were put back
+            repair_named(self.context, request.caller.tenant, request.call.path["task"])
+        answer = commit.answer(self.context, request, lambda work: USE_CASES[route](work, ask), size)
         # An export that cannot be made fails here, before a shell has begun to send it.
         return chain([next(answer)], answer) if route == "export" else answer

@@ -264,3 +264,80 @@ def test_a_table_remembers_what_a_dict_would():
         table.put(key, *row)
         twin[key] = row
     assert all(table.get(key) == row for key, row in twin.items())
+
+
+def undo(log, uid="t1", **members):
+    return log.add("undo", uid, actor=GATEWAY, **members)
+
+
+def test_an_undone_start_gives_back_its_own_approvals_and_may_start_again(log):
+    log.approve()
+    log.approve("a2")
+    log.start(approvals=["a1"])
+    log.start("e2", approvals=["a2"])
+    undo(log, effect="e1", approvals=["a1"])
+    log.start(approvals=["a1"])
+    assert_passes(log)
+    undo(log, effect="e1", approvals=["a2"])
+    assert_fails(log, "approval", "did not spend")
+
+
+def test_an_undo_cannot_give_back_a_withdrawn_approval(log):
+    log.approve()
+    log.decided("withdraw", "withdrawal", "t1", APPROVER, approvals=["a1"])
+    undo(log, approvals=["a1"])
+    assert_fails(log, "approval", "did not spend")
+
+
+def test_an_effect_that_is_done_cannot_be_undone(log):
+    log.start()
+    log.settle("done")
+    undo(log, effect="e1")
+    assert_fails(log, "effect", "not under way")
+
+
+def test_an_undone_release_frees_its_token_once(log):
+    log.resume()
+    undo(log, token="k1")
+    log.redeem(epoch=3)
+    undo(log, token="k1")
+    assert_passes(log)
+    undo(log, token="k1")
+    assert_fails(log, "token", "was not made")
+
+
+@pytest.mark.parametrize("type", ["undo", "effect_lost", "upgrade"])
+def test_only_the_gateway_undoes_recovers_and_upgrades(log, type):
+    log.start()
+    log.add(type, effect="e1")
+    assert_fails(log, "decision", "only the gateway")
+
+
+def test_a_lost_effect_does_not_start_until_it_has_failed(log):
+    log.add("effect_lost", actor=GATEWAY, effect="e1")
+    log.settle("failed")
+    log.start()
+    log.add("effect_lost", actor=GATEWAY, effect="e2")
+    assert_passes(log)
+    log.start("e2")
+    assert_fails(log, "effect", "without having failed")
+
+
+def test_a_result_that_is_read_is_the_one_recorded(log):
+    log.start()
+    log.add("effect_outcome", effect="e1", outcome="done", result="r1")
+    log.decided("effect_result", "read", effect="e1", result="r1")
+    assert_passes(log)
+    log.decided("effect_result", "read", effect="e1", result="r2")
+    assert_fails(log, "content", "another result")
+
+
+def test_attachments_that_are_released_are_those_last_recorded(log):
+    one, two = ([{"to": "label", "digest": digest}] for digest in ("d1", "d2"))
+    log.add("attach", attachments=one)
+    log.add("attach", attachments=two)
+    log.add("attach", "t2", attachments=one)
+    log.resume(attachments=two)
+    assert_passes(log)
+    log.decided("inspect", "read", attachments=one)
+    assert_fails(log, "content", "other attachments")

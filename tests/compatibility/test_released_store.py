@@ -2,8 +2,9 @@
 
 import gzip
 import shutil
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
@@ -243,4 +244,39 @@ def test_the_earlier_backup_is_caught_by_the_witness_and_can_be_acknowledged(tmp
         [restore] = deployment.extending(gateway, "default-before-backup").restores
         assert restore.abandoned == verified(deployment.keys, evidence("default").splitlines(keepends=True)).head
         assert [restore.generation for restore in acme.verify().restores] == [2, 3]
+    deployment.assert_sound()
+
+
+def test_the_upgrade_brings_old_records_under_the_new_promises(tmp_path):
+    deployment = Deployment(tmp_path)
+
+    def put_back_the_old_row(name):
+        with (
+            closing(sqlite3.connect(STORE / "gateway.db")) as old,
+            closing(sqlite3.connect(tmp_path / "gateway.db")) as new,
+            new,
+        ):
+            for row in old.execute("SELECT record, uid FROM tasks WHERE name = ?", [name]):
+                new.execute("UPDATE tasks SET record = ? WHERE uid = ?", row)
+
+    with deployment.serving() as gateway:
+        agent, operator = gateway.client(), gateway.operator()
+        put_back_the_old_row("drifted")
+        with refused("integrity"):
+            operator.view("drifted")
+        assert operator.pause("drifted").status == "paused"
+
+        with denied("identity_revoked"):
+            gateway.client("BOT@example.com").start("revoked", 1)
+        cut = agent.view("cut").scopes
+        agent.delete("cut")
+        agent.start("cut", 1)
+        assert agent.view("cut").scopes == cut != agent.view("claim").scopes
+        assert operator.pause("claim").forks_changed == ["agents-fork"]
+        owned = [task for task in operator.list_tasks(owner="agent") if task.status in ("active", "paused")]
+        assert operator.revoke("Agent").tasks_stopped == len(owned) > 5
+        upgrades = [event for event in gateway.events() if event["type"] == "upgrade"]
+
+    with deployment.serving() as gateway:
+        assert [event for event in gateway.events() if event["type"] == "upgrade"] == upgrades != []
     deployment.assert_sound()

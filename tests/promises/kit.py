@@ -9,7 +9,7 @@ from threading import Barrier
 import httpx
 import pytest
 
-from gateway import Denied, GatewayError
+from gateway import Denied, GatewayError, Unavailable
 from gateway.model.actions import action_digest
 
 ASSESS = {"name": "claims.assess", "arguments": {"claim": "4711"}}
@@ -124,3 +124,47 @@ def after_next_decision(gateway, interference):
     engine.decide = interrupted
     yield
     assert "decide" not in vars(engine), "no decision was made"
+
+
+def snapshot(gateway, *tables):
+    with database(gateway) as db:
+        return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+
+
+def put_back(gateway, saved):
+    with database(gateway) as db:
+        for table, rows in saved.items():
+            db.execute(f"DELETE FROM {table}")
+            for row in rows:
+                db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+
+def back_up(gateway):
+    """Returns the function that restores the whole database, under the running gateway."""
+    copy = sqlite3.connect(":memory:")
+    with database(gateway) as live:
+        live.backup(copy)
+
+    def restore():
+        with database(gateway) as live:
+            copy.backup(live)
+
+    return restore
+
+
+def flush(gateway):
+    """What the sequencer does within a second."""
+    gateway._running.service.sequencer.flush()
+
+
+@contextmanager
+def witness_full(gateway, before_failing=lambda: None):
+    """The witness can be read and not written, as when its disk is full."""
+
+    def full(*_):
+        before_failing()
+        raise Unavailable("the witness's disk is full", code="witness_unavailable")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(context(gateway).storage.witness, "update", full)
+        yield

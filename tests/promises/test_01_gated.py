@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from typing import get_args
 
 import httpx
 import pytest
@@ -13,22 +14,27 @@ from tests.promises.kit import ASSESS, Api, context, database, denied, deny_rule
 
 
 def ways_out(client):
-    """Every call that hands over state or a result, by name, on a task that has both."""
+    """A call of each route that the table says releases, and of those that lead to one, on a task with a result."""
     task = client.start("t", {"step": 1}, metadata={"class": "secret"})
     first = task.checkpoint_id
     task.effect("look", ASSESS, run=lambda _: "result")
     task.save({"step": 2}, metadata={})
     token = client.request_token("t")
-    return {
-        "effect_result": lambda: task.start_effect("look", ASSESS),
-        "history": lambda: list(client.history("t")),
-        "replay": lambda: list(client.history("t", state=True)),
+    ways = {
+        "start_effect": lambda: task.start_effect("look", ASSESS),
+        "renew_grant": task.renew_grant,
+        "history": lambda: list(client.history("t", state=True)),
         "inspect": lambda: client.inspect("t"),
         "diff": lambda: client.diff("t", task.checkpoint_id, first),
-        "fork": lambda: client.fork("t", "copy"),
-        "request_token": lambda: client.request_token("t"),
         "resume": lambda: client.redeem("t", token),
     }
+    leading_to_one = {
+        "history without state": lambda: list(client.history("t")),
+        "fork": lambda: client.fork("t", "copy"),
+        "request_token": lambda: client.request_token("t"),
+    }
+    assert ways.keys() == {name for name, route in ROUTES.items() if route.releases}
+    return leading_to_one | ways
 
 
 @pytest.mark.parametrize("local", [False, True])
@@ -38,7 +44,7 @@ def test_a_teams_rule_stops_every_read_of_state(own_gateway, local):
     for way in ways.values():
         with denied("house_rule"):
             way()
-    assert not [event for event in own_gateway.events() if event["type"] in ("read", "release")]
+    assert not [event for event in own_gateway.events() if event["type"] in ("read", "release", "grant")]
 
 
 def test_a_rule_about_one_checkpoint_stops_each_read_that_includes_it(own_gateway):
@@ -113,11 +119,24 @@ def test_each_read_is_logged_after_its_allow(gateway):
         way()
     events = gateway.events()
     position = {event["id"]: number for number, event in enumerate(events)}
-    leaving = [event for event in events if event["type"] in ("read", "release")]
-    assert len(leaving) == 6
+    leaving = [event for event in events if event["type"] in ("read", "release", "grant")]
+    assert len(leaving) == 7
     for event in leaving:
         assert events[position[event["decision"]]]["outcome"] == "allow"
         assert position[event["decision"]] < position[event["id"]]
+
+
+def test_every_answer_that_can_hold_state_a_result_or_a_grant_is_a_release():
+    def fields(model):
+        for name, field in model.model_fields.items():
+            yield name
+            for inner in get_args(field.annotation):
+                yield from fields(inner) if hasattr(inner, "model_fields") else ()
+
+    telling = {"state", "attachments", "old", "result", "grant"}
+    holding = {name for name, route in ROUTES.items() if route.response and telling & set(fields(route.response))}
+    # Settling answers only with the result that the caller has just sent.
+    assert holding - {"settle_effect"} == {name for name, route in ROUTES.items() if route.releases}
 
 
 def test_a_stranger_or_an_approver_reads_no_state(gateway):

@@ -129,6 +129,18 @@ def test_approvers_are_told_that_the_action_ran_in_another_task(gateway, task):
     assert [pending.ran_in for pending in gateway.approver().view("duplicate").pending_actions] == [["t"], []]
 
 
+def test_an_agent_cannot_find_out_what_others_paid_by_declaring_it(gateway, task):
+    task.effect("pay", PAY, run=lambda _: "paid")
+    for name, spy in enumerate(
+        [gateway.client("spy"), gateway.client("spy", roles=["agent", "operator"], on_behalf_of="ann")]
+    ):
+        spy.start(f"guess{name}", 1, record=declaring(PAY))
+        assert spy.view(f"guess{name}").pending_actions[0].ran_in == []
+        spy.reject(f"guess{name}", digest(PAY))
+        assert spy.view(f"guess{name}").rejections[0].ran_in == []
+        assert gateway.operator().view(f"guess{name}").rejections[0].ran_in == ["t"]
+
+
 def test_once_per_family_is_reset_only_by_an_operator(own_gateway):
     own_gateway.add_policy_data(actions={"claims.close": {"once_per_family": True}})
     client, close = own_gateway.client(), {"name": "claims.close", "arguments": {}}

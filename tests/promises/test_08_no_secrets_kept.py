@@ -25,9 +25,9 @@ AWKWARD = {
 
 def test_no_secret_is_sealed_logged_or_shown_to_policy(own_gateway, monkeypatch, caplog):
     secret, seen = fake_token(), []
-    seal, engine = Cipher.seal, context(own_gateway).policy
+    encrypt, engine = Cipher.encrypt, context(own_gateway).policy
     decide = engine.decide
-    monkeypatch.setattr(Cipher, "seal", lambda *call: seen.append(call[3]) or seal(*call))
+    monkeypatch.setattr(Cipher, "encrypt", lambda *call: seen.append(call[3]) or encrypt(*call))
     monkeypatch.setattr(engine, "decide", lambda facts: seen.append(json.dumps(facts).encode()) or decide(facts))
     caplog.set_level(logging.DEBUG, logger="gateway")
     agent, person = Api(own_gateway), Api(own_gateway, "bea", roles=["approver", "operator"])

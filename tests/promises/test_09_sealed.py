@@ -7,22 +7,9 @@ import pytest
 
 from gateway import GatewayError, IntegrityError
 from gateway.model.encoding import b64
-from tests.promises.kit import ASSESS, database, declaring, denied, digest, payment
+from tests.promises.kit import ASSESS, database, declaring, denied, digest, payment, put_back, snapshot
 
 TABLES = ("tenants", "families", "tasks", "checkpoints", "chunks", "index_nodes")
-
-
-def snapshot(gateway, *tables):
-    with database(gateway) as db:
-        return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
-
-
-def put_back(gateway, saved):
-    with database(gateway) as db:
-        for table, rows in saved.items():
-            db.execute(f"DELETE FROM {table}")
-            for row in rows:
-                db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
 
 def test_the_stores_hold_no_content_and_no_guessable_digest(own_gateway):

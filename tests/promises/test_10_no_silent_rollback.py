@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from gateway import Fenced, RollbackDetected, TokenStale, Unavailable
+from gateway import EffectUnknown, Fenced, RollbackDetected, TokenStale, Unavailable
 from gateway.audit.failures import VerificationFailed
 from gateway.audit.verifier import verify
 from tests.promises.kit import ASSESS, context, database, declaring, denied, payment, refused
@@ -94,8 +94,9 @@ def test_restoring_a_copy_from_before_a_revocation_blocks_until_acknowledged(own
         task.save(3)
     with pytest.raises(TokenStale):
         honest.redeem("t", token)
-    with denied("approval_required"):
-        honest.resume("t")
+    with pytest.raises(EffectUnknown):
+        honest.resume("t").start_effect("pay", payment())
+    assert [pending.approvals for pending in operator.view("t").pending_actions] == [[]]
 
     operator.settle_effect("t", "pay", "done", "found at the bank", action=payment())
     replay = honest.resume("t").start_effect("pay", payment())

@@ -1,29 +1,10 @@
 """A change that spends or withdraws authority is witnessed before it is answered."""
 
-import uuid
-
 import pytest
 
-from gateway.testing import TemporaryGateway
-from tests.programs import program
 from tests.promises.kit import ASSESS, context, database, declaring, digest, payment
 
 PAY = payment()
-
-
-@pytest.fixture(scope="module")
-def unsequenced_gateway():
-    """Its sequencer is stopped, so only a request can advance the witness."""
-    program("opa")
-    with TemporaryGateway() as running:
-        running._running.service.sequencer.stop()
-        yield running
-
-
-@pytest.fixture
-def gateway(unsequenced_gateway):
-    with unsequenced_gateway.in_tenant(f"w{uuid.uuid4().hex[:12]}") as tenant:
-        yield tenant
 
 
 def unwitnessed_events(gateway):
@@ -74,7 +55,8 @@ NAMES = (
 
 
 @pytest.mark.parametrize("name", NAMES.split())
-def test_a_change_of_authority_is_witnessed_before_it_is_answered(gateway, name):
+def test_a_change_of_authority_is_witnessed_before_it_is_answered(quiet_gateway, name):
+    gateway = quiet_gateway
     change = changes(gateway)[name]
     assert unwitnessed_events(gateway) == 1
     change()

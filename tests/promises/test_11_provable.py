@@ -6,9 +6,10 @@ import httpx
 import pytest
 
 from gateway.audit.failures import NotEvidence, VerificationFailed
+from gateway.audit.report import Report
 from gateway.audit.verifier import verify
 from gateway.model.keys import PublicKeys
-from tests.promises.kit import declaring, denied, payment
+from tests.promises.kit import ASSESS, declaring, denied, payment
 
 
 @pytest.fixture
@@ -40,6 +41,45 @@ def test_the_log_says_who_did_what_when_from_where_and_under_which_policy(eviden
     assert release["actor"] == {"issuer": "local", "subject": "agent", "on_behalf_of": "ann"}
     assert release["approvals"] == next(event["approvals"] for event in events if event["type"] == "approval")
     assert b"private" not in b"".join(evidence)
+
+
+def test_the_evidence_shows_that_a_new_owner_overwrote_an_old_attachment(gateway, keys):
+    first = gateway.client().start("t", 1, label="first")
+    first.attach({"write": "original", "other": 1})
+    old = first.checkpoint_id
+    first.save(2, attach={"own": 1})
+    gateway.operator().handoff("t", "heir")
+    heir = gateway.client("heir")
+    task = heir.resume("t")
+    task.attach({"write": "original"}, label="first", overwrite=True)
+    task.attach({"write": "forged"}, label="first", overwrite=True)
+    heir.inspect("t", old)
+    heir.fork("t", "copy")
+
+    events = [event for event in gateway.events() if "attachments" in event]
+    assert [event["type"] for event in events] == ["attach", "save", "release", "attach", "attach", "read", "save"]
+    original, saved, released, same, forged, read, _ = (event["attachments"][0] for event in events)
+    assert (saved, same, read["digest"]) == (released, original, forged["digest"])
+    assert (
+        forged
+        == original | {"replaced": 1, "digest": forged["digest"], "checkpoint": old}
+        != original | {"replaced": 1}
+    )
+
+    report = Report()
+    summary = verify(gateway._evidence(), keys, on_event=report.add)
+    assert f"overwrite 1 of the attachments of <code>{old}" in b"".join(report.page(summary, keys)).decode()
+
+
+def test_events_commit_to_an_effects_result_and_let_nobody_guess_it(gateway):
+    task = gateway.client().start("t", 1)
+    task.start_effect("k", ASSESS)
+    task.settle_effect("k", "failed", "one")
+    task.effect("k", ASSESS, run=lambda _: "two")
+    task.start_effect("k", ASSESS)
+    gateway.client().start("other", 1).effect("k", ASSESS, run=lambda _: "two")
+    one, two, read, elsewhere = (event["result"] for event in gateway.events() if "result" in event)
+    assert (read, len({one, two, elsewhere})) == (two, 3)
 
 
 def test_any_changed_dropped_reordered_or_truncated_line_fails(evidence, keys):

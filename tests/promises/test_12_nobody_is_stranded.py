@@ -30,6 +30,18 @@ def _(gateway, agent, operator):
     return gateway.client("analyst", roles=[]).resume("t")
 
 
+@remedy("foreign_effect")
+def _(gateway, agent, operator):
+    agent.start("t", 1)
+    agent.fork("t", "copy")
+    operator.handoff("t", "heir", leave_forks=True)
+    gateway.client("heir").resume("t").effect("k", ASSESS, run=lambda _: "theirs")
+    with denied("foreign_effect"):
+        agent.resume("copy").start_effect("k", ASSESS)
+    operator.handoff("t", "agent")
+    return agent.resume("t").start_effect("k", ASSESS).result == "theirs"
+
+
 @remedy("role_missing")
 def _(gateway, agent, operator):
     with denied("role_missing"):
@@ -260,9 +272,9 @@ def test_the_remedy_works(request, code):
 
 def test_every_reason_has_a_documented_and_tested_remedy():
     rego = "".join(path.read_text() for path in (ROOT / "policies").glob("*.rego") if "_test" not in path.name)
-    python = "".join(path.read_text() for path in (ROOT / "gateway" / "service").glob("*.py"))
+    python = "".join(path.read_text() for path in (ROOT / "gateway" / "service").rglob("*.py"))
     given = {*re.findall(r'"code": "(\w+)"', rego), *re.findall(r'Reason\(\s*"(\w+)"', python)}
-    denials = (ROOT / "docs" / "errors.md").read_text().partition("## Denials")[2].partition("\n## ")[0]
+    denials = (ROOT / "docs" / "reference" / "errors.md").read_text().partition("## Denials")[2].partition("\n## ")[0]
     assert given == set(re.findall(r"^\| `(\w+)` \|", denials, re.MULTILINE)) == REMEDIES.keys()
 
 

@@ -33,6 +33,7 @@ class ModelTask:
     name: str
     history: list
     head: Saved
+    source: "ModelTask | None" = None
     paused: bool = False
     lease: str | None = None
     requested: set = field(default_factory=set)
@@ -216,6 +217,11 @@ class Machine(RuleBasedStateMachine):
         model = self.task(pick)
         (self.operator.continue_ if model.paused else self.operator.pause)(model.name)
         model.paused, model.lease = not model.paused, None
+        reached = [model] if model.paused else []
+        for fork in self.tasks:  # each comes after its source
+            if any(fork.source is source for source in reached):
+                reached.append(fork)
+                fork.paused, fork.lease = True, None
 
     def owner_codes(self, model, target):
         stops = (("task_paused", model.paused), ("checkpoint_abandoned", target.abandoned))
@@ -241,7 +247,7 @@ class Machine(RuleBasedStateMachine):
         summary, codes = attempt(lambda: self.agent.fork(model.name, name, checkpoint_id=target.id))
         if self.expect("fork", codes, self.owner_codes(model, target)):
             first = Saved(summary.checkpoint_id, target.state, target.declared)
-            self.tasks.append(ModelTask(name, [first], first))
+            self.tasks.append(ModelTask(name, [first], first, model))
 
 
 def test_no_promise_breaks_in_any_mix_of_steps(shared_gateway):

@@ -86,7 +86,7 @@ def test_a_source_that_a_gateway_has_open_is_refused(opened, source, target):
 @pytest.mark.parametrize(
     ("damage", "remedy"),
     [
-        ("UPDATE alembic_version SET version_num = '9999'", "another release"),
+        ("UPDATE alembic_version SET version_num = '9999'", "newer release"),
         ("DROP TABLE alembic_version", "no deployment"),
         ("UPDATE chunks SET data = 'text'", "table chunks holds a value"),
     ],

@@ -1,1 +1,1 @@
-"""Setting a deployment up, examining it, and looking after its keys and sessions."""
+"""Setting a deployment up, examining it and its policy, and looking after its keys and sessions."""

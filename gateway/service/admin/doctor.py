@@ -18,7 +18,7 @@ from gateway.model.events import Event
 from gateway.policy.runtime.engine import PolicyEngine
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.admin import key_lifecycle
-from gateway.service.core import commit, witness
+from gateway.service.core import commit
 from gateway.service.core.context import Context
 from gateway.service.scrub import scrubbing
 from gateway.service.service import Service, require_a_refusal
@@ -26,7 +26,7 @@ from gateway.settings import Settings
 from gateway.storage.database import migrate
 from gateway.storage.opening import open_database, open_storage
 from gateway.storage.settings import without_secrets
-from gateway.storage.tables import events, schema, tenants
+from gateway.storage.tables import events, schema
 from gateway.storage.witness.store import FolderWitness
 
 Status = Literal["ok", "warning", "failed"]
@@ -155,12 +155,8 @@ def _tls(settings: Settings, clock: Clock) -> _Said:
 
 def _logs(context: Context) -> _Said:
     names, sound = scrubbing.tenant_names(context), True
-    with context.storage.database.read() as tx:
-        stored = set(tenants.names(tx))
     for name in names:
         try:
-            if name not in stored and (seen := context.witness.head(name)) and seen.frontier.size:
-                raise witness.behind()
             commit.require_no_rollback(context, name)
         except (RollbackDetected, IntegrityError) as error:
             sound = False

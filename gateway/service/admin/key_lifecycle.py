@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from gateway.model.encoding import from_timestamp
 from gateway.model.errors import Conflict, IntegrityError, InvalidValue, NotFound
@@ -66,6 +67,9 @@ def retire(context: Context, before: int | None = None) -> list[int]:
                     needed += 1
     if needed:
         raise Conflict(f"earlier versions still wrap {needed:,} data keys; run `gateway keys rewrap` first")
+    for tenant in context.witness.tenants():  # each head holds a copy of its tenant's key
+        with suppress(IntegrityError):
+            context.witness.sign_again(tenant, partial(context.data_keys.rewrapped, tenant=tenant))
     return context.keys.retire(before)
 
 
@@ -95,7 +99,7 @@ def mark_compromised(
         raise InvalidValue("a position is given for a tenant that has no log; check its name")
     marks = {}
     for tenant in names:
-        size = log.catch_up(context, tenant)[1].size
+        size = log.catch_up(context, tenant).size
         context.witness.sign_again(tenant)
         first = size if since is None else _first_since(context, tenant, size, since)
         marks[tenant] = min((positions or {}).get(tenant, first), first)

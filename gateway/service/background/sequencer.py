@@ -5,7 +5,7 @@ import threading
 import time
 
 from gateway.model.errors import GatewayError, RollbackDetected
-from gateway.service.core import log
+from gateway.service.core import commit, log
 from gateway.service.core.context import Context
 from gateway.service.core.tenant import NewTenant
 from gateway.storage.tables import events, tenants
@@ -34,6 +34,7 @@ class Sequencer:
         self.flush()
 
     def flush(self) -> None:
+        commit.undo_unanswered(self._context)
         waiting = self._context.unsequenced
         for tenant in list(waiting):
             waiting.discard(tenant)

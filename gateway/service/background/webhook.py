@@ -10,7 +10,7 @@ from gateway.model.encoding import b64
 from gateway.model.errors import ConfigurationError
 from gateway.model.outbound import retry_after_seconds, tls_context
 from gateway.model.urls import may_use_proxy
-from gateway.service.admin.secret_files import read_secret
+from gateway.service.secret_files import read_secret
 from gateway.settings import WebhookSettings
 
 _PREFIX = "whsec_"

@@ -1,1 +1,34 @@
-"""All that a release or an effect rests on."""
+"""All that a release or an effect rests on. It imports none of its siblings.
+
+Read it in this order:
+
+1. records.py, authority.py, tenant.py    what authority is, and how it is stored
+2. work.py, commit.py                     one request's unit of work, and the one way to commit it
+3. facts.py, decisions.py, release.py     what policy is shown, what it answers, and the one way out for state
+4. resume.py, effects.py                  the two gates; lease.py, actions.py and ledger.py keep their books
+5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
+6. checkpoints.py, redact_input.py        what is sealed, and what never is
+
+context.py, data_keys.py and event_counts.py are support. From each promise to its code, and to its tests in
+tests/promises/:
+
+ 1 Gated                  release.release, commit._require_route_was_kept         test_01_gated, test_01_cannot_forget
+ 2 Fresh                  resume.resume, work.UnitOfWork.still_holds              test_02_fresh
+ 3 Once                   resume._repeated_release, resume._what_changed          test_03_once
+ 4 One holder             lease.require_lease, effects._is_callers                test_04_one_holder, test_04_forks
+ 5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
+ 6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
+ 7 Not repeated           effects._repeated_start, ledger.replace                 test_07_not_repeated
+ 8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept
+ 9 Sealed                 checkpoints.verified_manifest, pins.require_current     test_09_sealed, test_09_put_back
+10 No silent rollback     log.require_witnessed, witness.TenantWitness.advance,   test_10_no_silent_rollback,
+                          journal.changes, commit._commit                         test_10_witnessed_before_answered,
+                                                                                  test_10_restores
+11 Provable               work.UnitOfWork.emit, log.sequence                      test_11_provable
+12 Nobody is stranded     undo.undo_start, undo.undo_release                      test_12_nobody_is_stranded,
+                                                                                  test_12_a_503_spends_nothing
+
+Two tables outside it decide what it enforces: `ROUTES` says which calls need an allow, and `is_witnessed_first` which
+events the witness has before the caller. Who may do what is in policies/. Two parts of promises are kept by siblings:
+tasks/forks.py carries a stop to a task's forks, and recovery/ applies the journal after a restore.
+"""

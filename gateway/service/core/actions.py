@@ -4,14 +4,11 @@ from collections.abc import Collection
 from typing import Any
 
 from gateway.model import limits
-from gateway.model.actions import PLACEHOLDER_PREFIX, action_digest
+from gateway.model.actions import action_digest
 from gateway.model.encoding import timestamp
-from gateway.model.jsonvalue import encode
 from gateway.service.core import ledger
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.facts import Facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
-from gateway.service.core.work import UnitOfWork
 
 Action = dict[str, Any]
 
@@ -86,7 +83,7 @@ def reopen(task: OpenTask, digest: str) -> None:
     if rejection.retraction:
         forget_rejection(task, digest)
     else:
-        rejection.reopened = True
+        rejection.reopened, rejection.unseen = True, None
 
 
 def listed(task: OpenTask) -> list[ActionRef]:
@@ -113,25 +110,6 @@ def has_run(task: OpenTask, digest: str) -> bool:
     return not asked_again and ledger.status_of(task.family, digest) in ("unknown", "done")
 
 
-def action_facts(
-    work: UnitOfWork, task: OpenTask, digest: str, action: Action, approvals: list[ApprovalRecord] | None = None
-) -> Facts:
-    rejection = rejection_of(task, digest)
-    if approvals is None:
-        approvals = unspent(task, digest)
-    return {
-        "name": action["name"],
-        "arguments": action["arguments"],
-        "digest": digest,
-        "redacted": PLACEHOLDER_PREFIX.encode() in encode([action["name"], action["arguments"]]),
-        "rejected": rejection is not None and not rejection.reopened,
-        "reopened": rejection is not None and rejection.reopened,
-        "ledger": ledger.status_of(task.family, digest),
-        "ran_in": ledger.ran_in(work.tenant, task, digest),
-        "approvals": [_approval_facts(work, approval) for approval in approvals],
-    }
-
-
 def shown_approval(approval: ApprovalRecord) -> dict[str, Any]:
     return {
         "approval_id": approval.id,
@@ -151,14 +129,8 @@ def shown_rejection(task: OpenTask, rejection: RejectionRecord) -> dict[str, Any
     }
 
 
-def _approval_facts(work: UnitOfWork, approval: ApprovalRecord) -> Facts:
-    work.holds_until(approval.expires_at)
-    approver = approval.approver
-    revoked_since = work.tenant.times_revoked(approver) > approval.revocations_before
-    return {
-        "id": approval.id,
-        "approver": approver.model_dump(),
-        "given_at": approval.given_at,
-        "expires_at": approval.expires_at,
-        "revoked": revoked_since or work.tenant.revokes_any(approver.issuer, approver.subjects),
-    }
+def close(task: OpenTask) -> list[str] | None:
+    """Leave nothing for a holder or an approver to act on. Returns the approvals that ended."""
+    task.fence()
+    task.authority.declared, task.authority.requested, task.authority.started = [], [], []
+    return end_approvals(task) or None

@@ -1,11 +1,11 @@
-"""A task and its family, opened. Changes stay in memory until the gate commits them."""
+"""A task and its family, opened. Changes stay in memory until they are committed."""
 
 import hmac
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from gateway.model.encoding import b64url
+from gateway.model.encoding import b64url, timestamp
 from gateway.model.identity import Identity
 from gateway.model.jsonvalue import decode
 from gateway.sealing import tree
@@ -38,9 +38,11 @@ class Family:
         self.cipher = cipher
         self.record = record
         self.chunks = Chunks(cipher, lambda names: store.fetch(tx, family_id, names))
-        self.changed = False
-        self._tx = tx
         self.new_key = new_key
+        self.as_read = record.pin, record.version
+        self.changed = self.erased = False
+        self.changed_effects: set[str] = set()
+        self._tx = tx
 
     @cached_property
     def ledger(self) -> SealedMap:
@@ -50,6 +52,7 @@ class Family:
         return tree.store(self.chunks, value).name
 
     def get(self, name: str) -> Any:
+        """An action, a note or a checkpoint's description. State and results are read in release.py alone."""
         return decode(tree.read(self.chunks, name))
 
     def mac(self, purpose: str, *parts: object) -> str:
@@ -74,9 +77,10 @@ class OpenTask:
         self.uid = uid
         self.family = family
         self.authority = record
-        self.changed = new
+        self.changed = self.new = new
+        self.as_read = record.pin, record.version
+        self.journaled_rejections = {each.action.digest: each.at for each in record.rejections if record.pin}
         self._tx = tx
-        self._new = new
 
     @property
     def name(self) -> str:
@@ -101,9 +105,14 @@ class OpenTask:
 
     def fence(self) -> None:
         """End the lease, and with it the holder's grants and every unredeemed token."""
-        self.authority.epoch += 1
-        self.authority.holder = None
+        self.authority.epoch = max(self.authority.epoch, self.authority.undone_epoch or 0) + 1
+        self.authority.holder = self.authority.undone_epoch = None
         self.authority.last_release = self.authority.last_save = None
+
+    def pause(self) -> None:
+        """On someone's word, which continuing a restore's tasks in bulk does not lift."""
+        self.fence()
+        self.authority.status, self.authority.paused_by_restore = "paused", None
 
     def stop_for_review(self) -> None:
         """For when authority may have been lost, so that nothing in the record can be relied on to be unspent."""
@@ -116,13 +125,28 @@ class OpenTask:
         if by != self.authority.owner:
             self.authority.last_review = ReviewRecord(kind=kind, by=by, at=now, seq=self.authority.seq)
 
+    def shown_review(self) -> dict[str, Any] | None:
+        review = self.authority.last_review
+        return None if review is None else review.model_dump() | {"at": timestamp(review.at)}
+
     def add_principals(self, subjects: Iterable[str]) -> None:
         self.authority.principals = list(dict.fromkeys([*self.authority.principals, *subjects]))
 
-    def inherit(self, earlier: "OpenTask") -> None:
+    def inherit(self, earlier: "OpenTask", *, by_owner: bool = True) -> None:
         """What forking, or deleting and starting again, must not shake off."""
         self.add_principals(earlier.authority.principals)
         self.authority.rejections = [rejection.model_copy() for rejection in earlier.authority.rejections]
+        self.authority.inherited_until = earlier.authority.inherited_until
+        self.limit_scopes(earlier.authority.scope_limit)
+        if earlier.authority.stopped_with_source and by_owner:
+            self.authority.status = "paused"
+
+    def limit_scopes(self, limit: list[str] | None) -> None:
+        authority = self.authority
+        if limit is not None:
+            authority.scopes = [scope for scope in authority.scopes if scope in limit]
+            earlier = limit if authority.scope_limit is None else authority.scope_limit
+            authority.scope_limit = [scope for scope in earlier if scope in limit]
 
     def is_abandoned(self, seq: int) -> bool:
         return any(first <= seq <= last for first, last in self.authority.abandoned)
@@ -138,16 +162,20 @@ class OpenTask:
         elif "index" in self.__dict__:
             index_nodes.put_nodes(tx, self.uid, self.index.encrypt_changes())
             record.index = self.index.pointer
+        # Left out until the family is upgraded, which is how the upgrade finds it.
+        parties = "".join(tasks.party(subject, record.owner.issuer) for subject in record.owner.subjects)
         columns = {
             "status": record.status,
             "owner": record.owner.subject,
+            "parties": parties if self.family.record.tasks is not None else None,
             "agent_type": record.agent_type,
             "pending": bool(record.declared or record.requested or record.started),
             "record": record.encrypted(self.family.cipher, "task record", self.uid),
         }
-        if self._new:
-            tasks.insert(tx, uid=self.uid, tenant=tenant, name=record.name, live=True, family=self.family.id, **columns)
-        elif record.status == "deleted":
+        live = None if record.status == "deleted" else True
+        if self.new:
+            tasks.insert(tx, uid=self.uid, tenant=tenant, name=record.name, live=live, family=self.family.id, **columns)
+        elif not live:
             tasks.update(tx, self.uid, live=None, **columns)
         else:
             tasks.update(tx, self.uid, **columns)

@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.model.encoding import from_timestamp
-from gateway.model.errors import Gone, NotFound
-from gateway.model.jsonvalue import RawJson
+from gateway.model.encoding import b64url, from_timestamp
+from gateway.model.errors import Gone, IntegrityError, InvalidValue, NotFound
+from gateway.model.events import Attachments, Event
+from gateway.model.jsonvalue import encode
 from gateway.model.seal import Manifest, Seal
-from gateway.sealing import tree
 from gateway.sealing.cipher import damaged
+from gateway.service.core import log
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.compromised_keys import require_trusted_seal
 from gateway.service.core.work import UnitOfWork
 from gateway.storage.database.transactions import Row
-from gateway.storage.tables import checkpoints
+from gateway.storage.tables import checkpoints, events
 
 _BATCH = 100
-_SHOWN = ("size", "namespace", "label", "agent", "schema_version", "milestone")
+
+
+class CompromisedSeal(IntegrityError):
+    """The seal holds, but a thief could have made it."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,10 @@ class Checkpoint:
         return record
 
 
-def seal(work: UnitOfWork, task: OpenTask, about: dict[str, Any], decision: str | None, **members: Any) -> Checkpoint:
+def seal(work: UnitOfWork, task: OpenTask, about: dict[str, Any], event: dict[str, Any], **members: Any) -> Checkpoint:
     """Sign the task's next checkpoint, and make it the head of its namespace. `members` complete the manifest."""
     record, agent = task.authority, about.get("agent", {})
     record.seq += 1
-    ended = members.pop("approvals", None)
     manifest = Manifest(
         format=1,
         tenant=work.tenant.name,
@@ -81,8 +83,7 @@ def seal(work: UnitOfWork, task: OpenTask, about: dict[str, Any], decision: str 
     if "label" in about:
         task.index.put("label", checkpoint.namespace, checkpoint.label, value=checkpoint.id)
     work.writes.append(lambda tx: checkpoints.insert(tx, task.uid, checkpoint.seq, checkpoint.id, signed))
-    event = {"checkpoint": checkpoint.id, "seal": signed.digest, "decision": decision, "approvals": ended or None}
-    work.emit("save", task, None, checkpoint.seq, **event)
+    work.emit("save", task, None, checkpoint.seq, checkpoint=checkpoint.id, seal=signed.digest, **event)
     return checkpoint
 
 
@@ -102,12 +103,21 @@ def set_head(task: OpenTask, namespace: str, checkpoint_id: str | None) -> None:
 def load(work: UnitOfWork, task: OpenTask, checkpoint_id: str | None = None) -> Checkpoint:
     """By id, or else the one that the task resumes from."""
     wanted = checkpoint_id or task.authority.head
+    if not wanted:  # to its owner's SDK, the task must look like one that has yet to be started
+        raise NotFound(
+            "a restore lost all of the task's checkpoints; its owner can start it again", code="task_not_found"
+        )
     row = checkpoints.find(work.tx, task.uid, wanted)
     if row is None:
         if wanted == task.authority.head:
             raise damaged("checkpoint")
         raise not_found()
     return opened(work, task, row)
+
+
+def require_main_line(checkpoint: Checkpoint) -> None:
+    if checkpoint.namespace:
+        raise InvalidValue("a task cannot carry on from a checkpoint in a namespace; pick one that has none")
 
 
 def not_found() -> NotFound:
@@ -156,30 +166,36 @@ def nearest_kept(work: UnitOfWork, task: OpenTask, checkpoint_id: str | None, sk
 
 def attachment_names(task: OpenTask, namespace: str, label: str) -> dict[str, list[Any]]:
     """By key: the value's root chunk and its size."""
-    if task.authority.index is None and not task.changed:
-        return {}
     return dict(task.index.get("attached", namespace, label) or {})
 
 
-def read_value(work: UnitOfWork, task: OpenTask, name: str) -> RawJson:
-    return work.once(("value", task.family.id, name), lambda: RawJson(tree.read(task.family.chunks, name)))
+def attachments_in_event(task: OpenTask, namespace: str, label: str, **more: Any) -> Attachments | None:
+    """None if there are none. A chunk's name is a keyed hash of its content, so the digest commits to the values."""
+    attached = sorted((key, name) for key, (name, _) in attachment_names(task, namespace, label).items())
+    if not attached:
+        return None
+    mac = task.family.cipher.mac
+    place, digest = (
+        mac("attached to", encode([namespace, label])),
+        mac("attached", encode([namespace, label, attached])),
+    )
+    return Attachments(to=b64url(place[:9]), digest=b64url(digest[:12]), **more)
 
 
-def described(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, *, state: bool) -> dict[str, Any]:
-    """A checkpoint as the API shows it. Call it only after an allow."""
-    about = checkpoint.about
-    answer = {
-        "checkpoint_id": checkpoint.id,
-        "seq": checkpoint.seq,
-        "parent": checkpoint.manifest.parent,
-        "saved_at": checkpoint.manifest.saved_at,
-        "abandoned": task.is_abandoned(checkpoint.seq),
-        **{name: about[name] for name in _SHOWN if name in about},
-        "record": checkpoint.claimed,
-        "metadata": about.get("metadata", {}),
-    }
-    if state:
-        attached = attachment_names(task, checkpoint.namespace, checkpoint.label)
-        answer["state"] = read_value(work, task, checkpoint.manifest.state)
-        answer["attachments"] = {key: read_value(work, task, name) for key, (name, _) in attached.items()}
-    return answer
+def require_trusted_seal(work: UnitOfWork, row: Row) -> None:
+    """A compromised key vouches only for the very manifests that the log took in before the compromise."""
+    key = work.context.keys.public().find("seal", row.kid)
+    if key is None or key.compromised_from is None:
+        return
+    save = events.of_save(work.tx, row.task_uid, row.seq)
+    if not (
+        save is not None
+        and isinstance(save.position, int)
+        and key.is_trusted_at(work.tenant.name, save.position)
+        and log.is_authentic(work.tenant.cipher, save)
+        and Event.model_validate_json(save.leaf).seal == Seal(row.manifest, row.kid, row.signature).digest
+    ):
+        raise CompromisedSeal(
+            "the checkpoint was sealed by a key that is marked as compromised from an earlier point in the log; "
+            "rewind the task to a checkpoint that its history does not list as damaged, or have its holder save again"
+        )

@@ -1,122 +1,234 @@
-"""Runs a use case so that its answer leaves only once its events are committed, and on facts that still hold.
+"""The one way to commit. An answer leaves only once its events are committed, and on facts that still hold.
 
-A use case is a plain function of a `UnitOfWork`. It changes nothing but the work, so it can be run again:
+A use case is a plain function of a `UnitOfWork`. It changes nothing but that, so it can be run again:
 
 1. It runs in a snapshot, with no lock held while it redacts, decrypts or waits for OPA.
 2. The locks are taken: the tenant's if there was a decision, then the family's.
 3. If anything that it read has changed, or the policy has, it runs again under those locks.
-4. After a decision, the log is checked against the witness.
-5. Its changes and events are committed together. A denial commits its decision too.
-6. If it spent or withdrew authority, the witness is advanced.
+4. It must have done what the route table asks of its route.
+5. After a decision, the log is checked against the witness.
+6. Its changes and events are committed together. A denial commits its decision too.
+7. If an event spent or withdrew authority, the commit also pins its records and makes a journal entry, and the witness
+   is advanced.
+8. If that fails, a release or an effect's start is undone, since nobody has been given it.
+
+A holder's small save needs no decision, so it runs once, under its family's lock, and shares a transaction with others.
 """
 
-import contextlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gateway.model.errors import Conflict, Denied, GatewayError, IntegrityError, Unavailable
-from gateway.service.core import log
+from gateway.model.errors import (
+    Conflict,
+    Denied,
+    Fenced,
+    GatewayError,
+    Gone,
+    IntegrityError,
+    NotFound,
+    RollbackDetected,
+    Unavailable,
+)
+from gateway.model.limits import KIB
+from gateway.model.routes import ROUTES
+from gateway.model.transport import Call
+from gateway.service.core import journal, log, pins, witness
 from gateway.service.core.context import Context, Request
 from gateway.service.core.decisions import PolicyDenied
 from gateway.service.core.tenant import NewTenant, Tenant, create_tenant
-from gateway.service.core.work import Memory, UnitOfWork
+from gateway.service.core.witness import Offer
+from gateway.service.core.work import Memory, UnitOfWork, defect
+from gateway.storage.chunks.store import DatabaseChunks
 from gateway.storage.database.transactions import Transaction
-from gateway.storage.tables import events, tasks
+from gateway.storage.tables import tasks
+
+logger = logging.getLogger("gateway.service")
+
+_GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
+_END_WHAT_THEY_NAME = {"delete", "erase", "withdraw", "reinstate"}
+_FAST_SAVE_BYTES = 32 * KIB
+_FAST_SAVE_CHUNKS = 32
+_LONGEST_OUTBOX = 100
+"""Past this, nothing more is spent until the witness is back. Authority can still be withdrawn."""
 
 _T = TypeVar("_T")
 
 
 @dataclass
-class _Run(Generic[_T]):
+class _Attempt(Generic[_T]):
     work: UnitOfWork
     result: _T | PolicyDenied
+    changes: str | None
+    """For the journal, if it is to be witnessed."""
+    written: bool = False
+
+
+def answer(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T], size: int) -> _T:
+    """Answer a call of the route table, whose values take `size` bytes."""
+    route, tenant = request.call.route, request.caller.tenant
+    if _is_fast_save(context, request, size) and (saved := _fast_save(context, request, use_case)):
+        return saved
+    try:
+        try:
+            return run(context, request, use_case, locked=route == "acknowledge_restore")
+        except (Fenced, NotFound) as refusal:
+            # Nobody is told that a lease or a task has ended until the witness has that. It may yet be undone.
+            if not (isinstance(refusal, Fenced) or route in _END_WHAT_THEY_NAME) or not _caught_up(context, tenant):
+                raise
+            return run(context, request, use_case)
+    except (NotFound, Gone, Conflict, Denied, IntegrityError) as refusal:
+        if isinstance(refusal, Denied | Conflict | IntegrityError) and not isinstance(refusal.__cause__, PolicyDenied):
+            with suppress(GatewayError, NewTenant):  # the refusal stands whether or not it can be logged
+                _log_refusal(context, request, refusal)
+        # A task that is missing or fenced only because of a restore must not look like an ordinary one.
+        if route not in _GO_ON_AFTER_A_ROLLBACK:
+            require_no_rollback(context, tenant)
+        raise
 
 
 def run(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T], *, locked: bool = False) -> _T:
     """`locked` skips the snapshot, for the rare use case that must see the witness and the database at one moment."""
     try:
-        try:
-            return _run(context, request, use_case, locked)
-        except NewTenant:
-            create_tenant(context, request.caller.tenant)
-            return _run(context, request, use_case, locked)
-    except PolicyDenied as denial:
-        raise Denied(denial.reasons) from None
-    except (Denied, Conflict, IntegrityError) as error:
-        # The refusal stands whether or not it can be logged.
-        with contextlib.suppress(GatewayError, NewTenant):
-            _log_refusal(context, request, error)
-        raise
+        attempt = _run(context, request, use_case, locked)
+    except NewTenant:
+        create_tenant(context, request.caller.tenant)
+        attempt = _run(context, request, use_case, locked)
+    for step in attempt.work.afterwards:
+        step()
+    if isinstance(attempt.result, PolicyDenied):
+        raise Denied(attempt.result.reasons) from attempt.result
+    return attempt.result
 
 
 def require_no_rollback(context: Context, name: str) -> None:
     seen = context.witness.head(name)
-    with context.storage.database.read() as tx, contextlib.suppress(NewTenant):
-        log.require_witnessed(tx, Tenant.open(context, tx, name, lock=False), seen)
+    try:
+        with context.storage.database.read() as tx:
+            log.require_witnessed(context, tx, Tenant.open(context, tx, name, lock=False), seen)
+    except NewTenant:
+        if seen is not None and seen.frontier.size:
+            raise witness.behind() from None
 
 
-def _run(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T], locked: bool) -> _T:
+def undo_unanswered(context: Context) -> None:
+    """Step 8. What the database cannot take now stays in the queue, and the sequencer tries again."""
+    for _ in range(len(context.unanswered)):
+        try:
+            tenant, undo = context.unanswered.popleft()
+            run(context, Request.by_gateway(tenant, Call("undo")), undo, locked=True)
+        except IndexError:  # another thread took it
+            return
+        except Unavailable:
+            context.unanswered.append((tenant, undo))
+            return
+        except GatewayError as error:
+            logger.error("an unanswered call in tenant %r could not be undone: %s", tenant, error)
+
+
+def _run(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T], locked: bool) -> _Attempt[_T]:
     database, memory = context.storage.database, Memory(context.now())
-    attempt = None
+    attempt, offer = None, None
     if not locked:
         # A chunk that a sweep took from under the snapshot looks like damage. Real damage shows again below.
-        with database.read() as tx, contextlib.suppress(IntegrityError):
+        with database.read() as tx, suppress(IntegrityError):
             attempt = _attempt(UnitOfWork(context, request, memory, tx, locked=False), use_case)  # 1
-    committed = False
-    if attempt is not None:
-        with database.write() as tx:
-            if committed := attempt.work.still_holds(tx):  # 2
-                _commit(attempt.work, tx)
-    if attempt is None or not committed:
-        # In a new transaction: asking for the tenant's lock while holding a family's would deadlock with a decision.
-        with database.write() as tx:
-            if attempt is None or context.clock() >= min(attempt.work.deadline, memory.now + 1):
-                memory.now = context.now()
-            attempt = _attempt(UnitOfWork(context, request, memory, tx, locked=True), use_case)  # 3
-            _commit(attempt.work, tx)
-    _finish(attempt.work)
-    if isinstance(attempt.result, PolicyDenied):
-        raise attempt.result
-    return attempt.result
+    try:
+        if attempt is not None:
+            with database.write() as tx:
+                if attempt.work.still_holds(tx):  # 2
+                    offer = _commit(attempt, tx)
+        if attempt is None or not attempt.written:
+            # A new transaction: asking for the tenant's lock while holding a family's would deadlock with a decision.
+            with database.write() as tx:
+                if attempt is None or context.clock() >= min(attempt.work.deadline, memory.now + 1):
+                    memory.now = context.now()
+                attempt = _attempt(UnitOfWork(context, request, memory, tx, locked=True), use_case)  # 3
+                offer = _commit(attempt, tx)
+        if offer is not None:
+            context.witness.advance(offer)  # 7
+    except Unavailable:
+        if attempt is not None and attempt.written:  # even a commit that failed may have gone through
+            if attempt.work.undo is not None:
+                context.unanswered.append((request.caller.tenant, attempt.work.undo))
+                undo_unanswered(context)  # 8
+            context.unsequenced.add(request.caller.tenant)
+        raise
+    if attempt.work.events and not (offer and attempt.work.witnessed):
+        context.unsequenced.add(request.caller.tenant)
+    return attempt
 
 
-def _attempt(work: UnitOfWork, use_case: Callable[[UnitOfWork], _T]) -> _Run[_T]:
+def _attempt(work: UnitOfWork, use_case: Callable[[UnitOfWork], _T]) -> _Attempt[_T]:
+    """Run the use case, and do the slow part of writing, which needs no lock."""
     result: _T | PolicyDenied
     try:
         result = use_case(work)
+        _require_route_was_kept(work)  # 4
     except PolicyDenied as denial:
         result = denial
+    changes = journal.changes(work.context.witness, work.tenant, work.changed_tasks) if work.witnessed else None
     work.encrypt_chunks()
-    return _Run(work, result)
+    return _Attempt(work, result, changes)
 
 
-def _commit(work: UnitOfWork, tx: Transaction) -> None:
-    tenant = work.tenant
-    if tenant.changed or work.witnessed:
-        if not (work.gated or work.locked):
-            raise Unavailable("the gateway tried to change a tenant without its lock; report this as a bug")
-        work.witnessed = True
-    if (work.gated or work.witnessed) and not work.restoring:
-        log.require_witnessed(tx, tenant, work.context.witness.head(tenant.name))  # 4
-    work.write(tx)  # 5
-    if work.witnessed:
-        log.sequence(tx, tenant)
+def _require_route_was_kept(work: UnitOfWork) -> None:
+    route = ROUTES.get(work.request.call.route)
+    if bool(work.spent) != (route is not None and route.releases):
+        raise defect("answer a call with a release that its route does not have, or without one that it has")
+    if route is None or work.request.beside_keys or (route.by_lease and work.by_holder):
+        return
+    if not any(operation in route.allowed_by for operation in work.allows.values()):
+        raise defect("answer a call that policy has not allowed")
+
+
+def _commit(attempt: _Attempt[_T], tx: Transaction) -> Offer | None:
+    """Returns what the witness must take before the answer."""
+    work, tenant = attempt.work, attempt.work.tenant
+    context, undoing = work.context, work.request.call.route == "undo"
+    if (tenant.changed or work.withdrawals) and not work.witnessed:
+        raise defect("change a tenant without an event that is witnessed")
+    growth = log.Growth(tenant.frontier, [])
+    if work.gated and not (work.restoring or undoing):
+        growth = log.require_witnessed(context, tx, tenant, context.witness.head(tenant.name))  # 5
+    if work.undo is not None and len(tenant.record.outbox) > _LONGEST_OUTBOX:
+        context.witness.advance(log.offer(tenant, growth))
+    if attempt.changes is not None:
+        entry = journal.append(tenant, attempt.changes, work.withdrawals)
+        pins.draw(tenant, entry, work.changed_tasks, [family for family in work.families.values() if family.changed])
+    work.write(tx)  # 6
+    if attempt.changes is not None:
+        log.sequence(tx, tenant, growth)
         tenant.store(tx)
+    attempt.written = True
+    if undoing or not (work.witnessed or _answers_for_the_unwitnessed(attempt)):
+        return None
+    return log.offer(tenant, growth, restoring=work.restoring)
 
 
-def _finish(work: UnitOfWork) -> None:
-    context, tenant = work.context, work.tenant
-    if work.witnessed:
-        try:  # 6
-            context.witness.advance(tenant.name, tenant.record.generation, tenant.frontier, restoring=work.restoring)
-        except Unavailable:
-            context.unsequenced.add(tenant.name)  # it is committed, so the sequencer goes on trying
-            raise
-    elif work.events:
-        context.unsequenced.add(tenant.name)
-    for step in work.afterwards:
-        step()
+def _answers_for_the_unwitnessed(attempt: _Attempt[_T]) -> bool:
+    """A retry that finds its change already made must not report it before the witness has it. A look may."""
+    work, route = attempt.work, ROUTES.get(attempt.work.request.call.route)
+    if route is None or route.method == "GET" or route.releases or route is ROUTES["introspect"]:
+        return False
+    if not work.gated or isinstance(attempt.result, PolicyDenied):
+        return False
+    return any(
+        pins.entry_number(work.tenant, task.authority.pin) > work.tenant.witnessed for task in work.tasks.values()
+    )
+
+
+def _caught_up(context: Context, name: str) -> bool:
+    """Give the witness the entries that it lacks. False if it lacked none."""
+    with context.storage.database.read() as tx:
+        record = Tenant.open(context, tx, name, lock=False).record
+    if not record.outbox or (seen := context.witness.head(name)) is None or seen.journal.count >= record.journaled:
+        return False
+    with suppress(RollbackDetected):
+        log.catch_up(context, name)
+    return True
 
 
 def _log_refusal(context: Context, request: Request, error: GatewayError) -> None:
@@ -128,5 +240,52 @@ def _log_refusal(context: Context, request: Request, error: GatewayError) -> Non
         reasons = sorted(error.codes) if isinstance(error, Denied) else [error.code]
         about = {"task": name} if row else {}
         work.emit("refusal", None, outcome="refused", operation=request.call.route, reasons=reasons, **about)
-        events.insert(tx, [work.events[0] | {"task_uid": row.uid if row else None}])
-    context.unsequenced.add(work.tenant.name)
+        work.events[0]["task_uid"] = row.uid if row else None
+        _commit(_Attempt(work, None, None), tx)
+    context.unsequenced.add(request.caller.tenant)
+
+
+class _TooMuchWork(Exception):
+    """A small change can be to a large value, which must not be opened while other writers wait."""
+
+
+class _RationedChunks(DatabaseChunks):
+    def __init__(self) -> None:
+        self._left = _FAST_SAVE_CHUNKS
+
+    def fetch(self, tx: Transaction, family: str, names: Collection[str]) -> dict[str, object]:
+        self._left -= len(names)
+        if self._left < 0:
+            raise _TooMuchWork
+        return super().fetch(tx, family, names)
+
+
+def _is_fast_save(context: Context, request: Request, size: int) -> bool:
+    call, keys = request.call, context.settings.keys
+    # No lock is held while waiting for an outside store or a key service.
+    at_hand = context.storage.chunks.in_database and keys.vault is None and keys.wrapper is None
+    return at_hand and ROUTES[call.route].by_lease and size <= _FAST_SAVE_BYTES and call.fields.get("lease") is not None
+
+
+def _fast_save(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T]) -> _T | None:
+    """None if nothing was written. Anything out of the ordinary, a refusal included, is left to `run`."""
+    saved = None
+
+    def write(tx: Transaction) -> bool:
+        nonlocal saved
+        try:
+            work = UnitOfWork(context, request, Memory(context.now()), tx, locked=False)
+            work.locks_families, work.chunk_store = True, _RationedChunks()
+            attempt = _attempt(work, use_case)
+        except (GatewayError, NewTenant, _TooMuchWork):
+            return False
+        if work.gated or work.afterwards or isinstance(attempt.result, PolicyDenied):
+            return False
+        _commit(attempt, tx)
+        saved = attempt.result
+        return True
+
+    if not context.storage.group_commit.run(write):
+        return None
+    context.unsequenced.add(request.caller.tenant)
+    return saved

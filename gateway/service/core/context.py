@@ -1,6 +1,9 @@
 """What every use case works with, and who it works for."""
 
+from collections import deque
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from gateway.model.encoding import Clock
 from gateway.model.identity import Caller, Identity
@@ -8,14 +11,20 @@ from gateway.model.transport import Call
 from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
+from gateway.sealing.sealed_map import NodeCache
 from gateway.service.core.data_keys import DataKeys
 from gateway.service.core.witness import TenantWitness
-from gateway.service.tasks.resolvers import Resolvers
 from gateway.settings import Settings
 from gateway.storage.opening import Storage
 
 GATEWAY = Identity(issuer="gateway", subject="gateway")
 """The actor of what the gateway does by itself, or for a command run beside its keys."""
+
+
+class ResourceVersions(Protocol):
+    def covers(self, uri: str, tenant: str) -> bool: ...
+
+    def versions(self, uris: Collection[str], tenant: str) -> dict[str, str | None]: ...
 
 
 @dataclass(frozen=True)
@@ -28,9 +37,12 @@ class Context:
     witness: TenantWitness
     policy: PolicyEngine
     redactor: Redactor
-    resolvers: Resolvers
+    resolvers: ResourceVersions
     unsequenced: set[str] = field(default_factory=set)
     """Tenants for which this process has committed events that are not in the tree yet."""
+    unanswered: deque[tuple[str, Callable[[Any], None]]] = field(default_factory=deque)
+    """What this process has committed and never answered: the tenant, and the use case that undoes it."""
+    pin_nodes: NodeCache = field(default_factory=lambda: NodeCache(4096))
 
     def now(self) -> float:
         """To the millisecond, as events record it."""

@@ -1,12 +1,15 @@
 """Asks OPA, and records what it said."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.model.decision import Decision
-from gateway.model.errors import Denied, PolicyUnavailable
+from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable
 from gateway.model.jsonvalue import encode
 from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.facts import Facts, policy_input
 from gateway.service.core.work import UnitOfWork
@@ -24,6 +27,17 @@ class Allowed:
     id: str
     """The decision's event, for the events that it allows to cite."""
     decision: Decision
+    task: OpenTask | None
+    input: Facts = field(repr=False)
+
+    @property
+    def operation(self) -> str:
+        return str(self.input["operation"])
+
+    def covers(self, checkpoint: Checkpoint) -> bool:
+        """Whether policy was shown this checkpoint."""
+        shown = (self.input, *self.input.get("other_checkpoints", ()))
+        return any((facts.get("checkpoint") or {}).get("id") == checkpoint.id for facts in shown)
 
 
 def require(
@@ -34,11 +48,20 @@ def require(
     return record_decision(work, task, document, ask(work, document), **members)
 
 
+@contextmanager
+def telling_only_viewers(work: UnitOfWork, task: OpenTask) -> Iterator[None]:
+    """Which checkpoints a task has is not for strangers to find out by asking."""
+    try:
+        yield
+    except (NotFound, Gone):
+        require(work, "view", task, {"actions": []})
+        raise
+
+
 def ask(work: UnitOfWork, document: Facts) -> Decision:
     engine = work.context.policy
     if work.locks_families and not work.locked:
-        raise PolicyUnavailable("a decision cannot be made under a family's lock alone; it must go through the gate")
-    work.gated = True
+        raise PolicyUnavailable("a decision cannot be made under a family's lock alone; it must take the tenant's")
     # A second run asks again unless both the facts and the policy are the same.
     asked: list[tuple[bytes, Decision]] = work.once("decisions", list)
     decision = None
@@ -71,7 +94,8 @@ def record_decision(
     )
     if not decision.allow:
         raise PolicyDenied(decision.reasons)
-    return Allowed(event_id, decision)
+    work.allows[event_id] = document["operation"]
+    return Allowed(event_id, decision, task, document)
 
 
 def _record_activation(work: UnitOfWork, digest: str) -> None:

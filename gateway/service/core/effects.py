@@ -1,18 +1,19 @@
 """The gate on actions. An effect is recorded before it runs, and its outcome afterwards."""
 
+from functools import partial
 from typing import Any
 
-from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import Conflict, Denied, EffectMismatch, EffectUnknown, NotFound, Reason
 from gateway.model.requests import SettleEffect, StartEffect
-from gateway.service.core import actions, checkpoints, grants, ledger
+from gateway.service.core import actions, checkpoints, ledger, undo
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import Allowed, PolicyDenied, require
-from gateway.service.core.facts import Facts, checkpoint_facts
+from gateway.service.core.facts import Facts, action_facts, checkpoint_facts
 from gateway.service.core.lease import require_good_standing, require_holder, require_lease
-from gateway.service.core.records import EffectRecord
+from gateway.service.core.records import EffectRecord, StartUndo
 from gateway.service.core.redact_input import Cleaner, clean_note, note_detail, refuse_secret_ids
+from gateway.service.core.release import release
 from gateway.service.core.work import UnitOfWork
 
 _NOT_FOR_APPROVERS = {"action_rejected", "redacted_argument", "identity_revoked"}
@@ -26,42 +27,45 @@ def start_effect(work: UnitOfWork, ask: StartEffect) -> dict[str, Any]:
     digest, action = actions.with_digest(Cleaner(work).field("action"))
     earlier = ledger.find(family, key)
     request = work.retry_mac(family, task.uid, task.authority.generation, task.authority.epoch, key)
-    repeat = _is_repeat(work, earlier, digest, request)
+    repeated = _repeated_start(work, task, earlier, digest, request)
 
     rejection = actions.rejection_of(task, digest)
-    retracted = rejection is not None and rejection.retraction
-    facts = checkpoint_facts(task, checkpoints.load(work, task))
-    facts |= _facts(work, task, key, digest, action, earlier if repeat else None)
-    facts["action"]["rejected"] &= not retracted  # the owner is free to change its mind
-    tool_key = {"idempotency_key": ledger.idempotency_key(family, key, digest)}
+    facts = checkpoint_facts(task, checkpoints.load(work, task)) | _facts(work, task, key, digest, action, repeated)
+    facts["action"]["rejected"] &= not (rejection and rejection.retraction)  # the owner is free to change its mind
+    mac = ledger.effect_mac(family, key)
     if earlier is not None and earlier.status == "done":
-        return tool_key | _recorded_result(work, task, earlier, facts)
+        result = release(work, require(work, "effect_result", task, facts, effect=mac)).result
+        return {"status": "done", "idempotency_key": ledger.idempotency_key(family, earlier), "result": result}
 
     try:
-        allowed = require(work, "effect", task, facts, effect=_effect_mac(task, key))
+        allowed = require(work, "effect", task, facts, effect=mac)
     except PolicyDenied as denial:
-        if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and not repeat:
+        if rejection is not None:  # one that a restore brought back may lack its arguments
+            rejection.action, rejection.unseen = actions.keep(task, digest, action), None
+        if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and not repeated:
             actions.reopen(task, digest)
             actions.request(task, actions.keep(task, digest, action))
         raise
-    spent = [] if repeat else _start(work, task, allowed, key, action, digest, earlier, request)
-    event = {"effect": _effect_mac(task, key), "approvals": spent or None, "repeat": repeat or None}
-    work.emit("effect_start", task, decision=allowed.id, **event)
-    work.witnessed = True
-    grant = grants.issue(work, task, allowed, new_id("gr"), work.now, effect_key=key, action_digest=digest, **tool_key)
-    return {"status": "started", **tool_key, **grant}
+    entry, spent = (repeated, []) if repeated else _start(work, task, allowed, action, earlier, request)
+    released = release(work, allowed, approvals=spent or None, repeat=True if repeated else None)
+    entry.undo = undo.with_answer(entry.undo, released.event)
+    ledger.put(family, entry)
+    work.undo = partial(undo.undo_start, task.name, task.authority.generation, key, released.event)
+    return {"status": "started", "idempotency_key": ledger.idempotency_key(family, entry), **released.grant}
 
 
 def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     task, key, cleaner = work.task(), work.path["key"], Cleaner(work)
     family, by_operator = task.family, ask.lease is None
-    entry, event = ledger.find(family, key), dict[str, str]()
+    entry, event = ledger.find(family, key), dict[str, Any]()
     if by_operator:
         entry, event = _operator_may_settle(work, task, ask, entry, cleaner)
     else:
         require_holder(work, task, ask.lease)
     if entry is None:
         raise NotFound("no effect with that key has started; check the key", code="effect_not_found")
+    if not (by_operator or _is_callers(work, task, entry, settling=True)):
+        raise _foreign()
 
     result = cleaner.field("result")
     stored = None if result is None else family.put(result)
@@ -74,33 +78,69 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     if not by_operator:
         _require_holder_may_settle(task, entry, ask.status)
 
-    outcome: dict[str, Any] = {"status": ask.status, "result": stored, "approvals": [], "request": None}
-    counted = 0 if resets_limit else max(entry.counted, 1)
-    ledger.put(family, entry.model_copy(update=outcome | {"counted": counted}))
-    task.authority.started = [
-        ref for ref in task.authority.started if ledger.status_of(family, ref.digest) == "unknown"
-    ]
-    detail = note_detail(clean_note(work))
-    work.emit("effect_outcome", task, detail, outcome=ask.status, effect=_effect_mac(task, key), **event)
-    work.witnessed = by_operator
+    outcome: dict[str, Any] = {
+        "status": ask.status,
+        "result": stored,
+        "counted": 0 if resets_limit else max(entry.counted, 1),
+    }
+    ledger.put(
+        family, entry.model_copy(update=outcome | {"approvals": [], "request": None, "undo": None, "lost": None})
+    )
+    authority = task.authority
+    authority.started = [ref for ref in authority.started if ledger.status_of(family, ref.digest) == "unknown"]
+    event |= {"effect": ledger.effect_mac(family, key), "result": ledger.result_mac(family, key, stored)}
+    event |= {"outcome": ask.status, "family_version": family.record.version + 1}
+    work.emit("effect_outcome", task, note_detail(clean_note(work)), **event)
     return answer
 
 
-def list_effects(work: UnitOfWork, _: None) -> dict[str, Any]:
-    task = work.task()
-    require(work, "list_effects", task)
-    return {"effects": [_shown(task, entry) for entry in ledger.every(task.family)]}
+def callers_effects(work: UnitOfWork, task: OpenTask) -> list[EffectRecord]:
+    """The part of the family's ledger that the task's owner may see."""
+    return [entry for entry in ledger.every(task.family) if _is_callers(work, task, entry, settling=False)]
 
 
-def _is_repeat(work: UnitOfWork, earlier: EffectRecord | None, digest: str, request: str | None) -> bool:
-    """Whether this retries a start whose answer was lost. Any other clash with the ledger is refused."""
-    if earlier is None or (earlier.action.digest == digest and earlier.status != "unknown"):
-        return False
-    in_time = work.now < earlier.started_at + work.context.settings.lifetimes.resume_token_seconds
-    if earlier.action.digest == digest and request and request == earlier.request and in_time:
+def _is_callers(work: UnitOfWork, task: OpenTask, entry: EffectRecord, *, settling: bool) -> bool:
+    """An effect belongs to whoever started it, and goes with its task in a handoff.
+
+    The new owner may also read what the family had done until then, which the task's checkpoints can rely on.
+    """
+    if entry.task_uid == task.uid:
         return True
+    if entry.started_at <= (task.authority.inherited_until or 0) and (entry.task == task.name or not settling):
+        return True
+    if entry.starter is not None:
+        return entry.starter == work.caller.identity
+    started_in = work.task_with_uid(entry.task_uid)  # format 1 did not record who started it
+    return started_in is not None and started_in.authority.owner == work.caller.identity
+
+
+def _foreign() -> Denied:
+    message = (
+        "another identity started the effect with that key, in another task of this family; use a key of your own, "
+        "or have an operator settle it or hand its task to you"
+    )
+    return Denied([Reason("foreign_effect", message)])
+
+
+def _repeated_start(
+    work: UnitOfWork, task: OpenTask, earlier: EffectRecord | None, digest: str, request: str | None
+) -> EffectRecord | None:
+    """The earlier start, if this call retries it because its answer was lost. Any other clash is refused."""
+    if earlier is None or (earlier.action.digest, earlier.status) == (digest, "failed"):
+        if ledger.is_lost(task.family, digest):
+            message = "the database lost this very action under another key; have an operator check it and settle it"
+            raise Denied([Reason("operator_must_settle", message)])
+        return None
+    same, own = earlier.action.digest == digest, _is_callers(work, task, earlier, settling=False)
+    if same and own and earlier.status == "done":
+        return None
+    in_time = work.now < earlier.started_at + work.context.settings.lifetimes.resume_token_seconds
+    if same and request and request == earlier.request and in_time:
+        return earlier
     require_good_standing(work)
-    if earlier.action.digest != digest:
+    if not own:
+        raise _foreign()
+    if not same:
         raise EffectMismatch("the key is in the ledger for a different action; give each action a key of its own")
     raise EffectUnknown(
         "the effect was started and its outcome is unknown; find out whether it happened, then settle it"
@@ -112,41 +152,39 @@ def _facts(
 ) -> Facts:
     starts = ledger.starts_named(task.family, action["name"]) - (repeated is not None)
     return {
-        "action": actions.action_facts(work, task, digest, action, repeated.approvals if repeated else None),
+        "action": action_facts(work, task, digest, action, repeated.approvals if repeated else None),
         "effect": {"key": key, "repeat": repeated is not None, "earlier_with_name": starts},
     }
-
-
-def _recorded_result(work: UnitOfWork, task: OpenTask, entry: EffectRecord, facts: Facts) -> dict[str, Any]:
-    mark = _effect_mac(task, entry.key)
-    allowed = require(work, "effect_result", task, facts, effect=mark)
-    work.emit("read", task, operation="effect_result", decision=allowed.id, effect=mark)
-    return {"status": "done", "result": entry.result and checkpoints.read_value(work, task, entry.result)}
 
 
 def _start(
     work: UnitOfWork,
     task: OpenTask,
     allowed: Allowed,
-    key: str,
     action: Action,
-    digest: str,
     earlier: EffectRecord | None,
     request: str | None,
-) -> list[str]:
-    """Returns the approvals spent: all that the action had, so that none is left for a second go."""
-    record = task.authority
-    entry = _new_entry(work, task, key, digest, action)
+) -> tuple[EffectRecord, list[str]]:
+    """Also returns the approvals spent: all that the action had, so that none is left for a second go."""
+    authority, digest = task.authority, allowed.input["action"]["digest"]
+    entry = _new_entry(work, task, allowed.input["effect"]["key"], digest, action)
     entry.operator_settles = allowed.decision.operator_settles
     entry.counted = 1 + (earlier.counted if earlier else 0)
     entry.request = request
     entry.approvals = actions.unspent(task, digest)
-    ledger.put(task.family, entry)
+    entry.undo = StartUndo(
+        starts_before=ledger.starts_of(task.family, digest),
+        had_failed=earlier is not None,
+        rejection=actions.rejection_of(task, digest),
+        declared=any(ref.digest == digest for ref in authority.declared),
+        acknowledged=authority.acknowledged,
+    )
+    ledger.put(task.family, entry, starts=1)
     ledger.note_run(work.tenant, task, digest)
     actions.forget_rejection(task, digest)
-    record.started += [ref for ref in record.requested if ref.digest == digest and ref not in record.started]
-    record.requested = [ref for ref in record.requested if ref.digest != digest]
-    return actions.end_approvals(task, [digest])
+    authority.started += [ref for ref in authority.requested if ref.digest == digest and ref not in authority.started]
+    authority.requested = [ref for ref in authority.requested if ref.digest != digest]
+    return entry, actions.end_approvals(task, [digest])
 
 
 def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: Action) -> EffectRecord:
@@ -157,6 +195,7 @@ def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: 
         status="unknown",
         task=task.name,
         task_uid=task.uid,
+        starter=task.authority.owner,
         epoch=task.authority.epoch,
         started_at=work.now,
     )
@@ -164,8 +203,8 @@ def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: 
 
 def _operator_may_settle(
     work: UnitOfWork, task: OpenTask, ask: SettleEffect, entry: EffectRecord | None, cleaner: Cleaner
-) -> tuple[EffectRecord | None, dict[str, str]]:
-    """The entry to settle, which is new if the operator records an effect that a restore lost."""
+) -> tuple[EffectRecord | None, dict[str, Any]]:
+    """The entry to settle, which is new if the operator records an effect that the gateway has no trace of."""
     key = work.path["key"]
     refuse_secret_ids(work, effect_key=key)
     given = actions.with_digest(cleaner.field("action")) if ask.action else None
@@ -176,33 +215,20 @@ def _operator_may_settle(
         raise EffectMismatch("the key is in the ledger for a different action; leave the action out")
     if entry or not given:
         return entry, event
+    entry = _new_entry(work, task, key, *given)
+    ledger.put(task.family, entry, starts=1)
     ledger.note_run(work.tenant, task, given[0])
     task.authority.requested = [ref for ref in task.authority.requested if ref.digest != given[0]]
     actions.end_approvals(task, [given[0]])
-    return _new_entry(work, task, key, *given), event | {"operation": "record"}
+    return entry, event | {"operation": "record"}
 
 
 def _require_holder_may_settle(task: OpenTask, entry: EffectRecord, status: str) -> None:
-    """Where policy leaves settling to operators, only the worker that ran the effect may report, and only success."""
-    if entry.operator_settles and (
-        status != "done" or (entry.task_uid, entry.epoch) != (task.uid, task.authority.epoch)
-    ):
+    if entry.lost and status != "done":
+        message = "the database lost this effect, which may have been done; have an operator check it and settle it"
+        raise Denied([Reason("operator_must_settle", message)])
+    # Where policy leaves settling to operators, only the worker that ran the effect may report, and only success.
+    ran_it = (entry.task_uid, entry.epoch) == (task.uid, task.authority.epoch) and not entry.lost
+    if entry.operator_settles and not (status == "done" and ran_it):
         message = "policy leaves the outcome of this effect to operators; have one check it and settle it"
         raise Denied([Reason("operator_must_settle", message)])
-
-
-def _effect_mac(task: OpenTask, key: str) -> str:
-    return task.family.mac("effect", key)
-
-
-def _shown(task: OpenTask, entry: EffectRecord) -> dict[str, Any]:
-    return {
-        "key": entry.key,
-        "status": entry.status,
-        "action": task.family.get(entry.action.chunk),
-        "action_digest": entry.action.digest,
-        "idempotency_key": ledger.idempotency_key(task.family, entry.key, entry.action.digest),
-        "task_id": entry.task,
-        "started_at": timestamp(entry.started_at),
-        "operator_settles": entry.operator_settles,
-    }

@@ -5,7 +5,6 @@ rows, so a task that lost events is short in all three of its cells, and another
 """
 
 import hashlib
-import re
 import struct
 from collections.abc import Iterable
 
@@ -14,7 +13,6 @@ from gateway.model.encoding import b64, from_b64
 _ROWS, _WIDTH = 3, 32
 _CELLS = struct.Struct(f"<{_ROWS * _WIDTH}I")
 _WRAP = 1 << 32
-_TASK_UID = re.compile(rb'"task_uid":"([^"]+)","task_version":')
 
 
 class EventCounts:
@@ -35,12 +33,11 @@ class EventCounts:
         return min(short if short < _WRAP // 2 else 0 for short in shortfalls)
 
 
-def extended(stored: str | None, leaves: Iterable[bytes]) -> str:
-    tally = EventCounts(stored)
-    for leaf in leaves:
-        if match := _TASK_UID.search(leaf):
-            tally.add(match[1])
-    return tally.stored
+def extended(stored: str | None, task_uids: Iterable[str]) -> str:
+    counts = EventCounts(stored)
+    for uid in task_uids:
+        counts.add(uid.encode())
+    return counts.stored
 
 
 def _cells(task_uid: bytes) -> list[int]:

@@ -1,9 +1,15 @@
-"""The policy's input, as policies/schemas/input.json describes it."""
+"""All of the policy's input, as policies/schemas/input.json describes it."""
 
+from collections.abc import Callable
 from typing import Any
 
+from gateway.model.actions import PLACEHOLDER_PREFIX
+from gateway.model.jsonvalue import encode
+from gateway.service.core import actions, ledger
+from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.records import ApprovalRecord
 from gateway.service.core.work import UnitOfWork
 
 INPUT_VERSION = 1
@@ -54,6 +60,76 @@ def claims(about: dict[str, Any], tags: list[str]) -> Facts:
         "milestone": about.get("milestone", False),
         "namespace": about.get("namespace", ""),
     }
+
+
+def grant_facts(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, scopes: list[str] | None) -> Facts:
+    declared = actions.actions_in(checkpoint.claimed)
+    return {
+        **checkpoint_facts(task, checkpoint),
+        "actions": [action_facts(work, task, digest, action) for digest, action in declared.items()],
+        "request": {"scopes": scopes},
+    }
+
+
+def action_facts(
+    work: UnitOfWork, task: OpenTask, digest: str, action: Action, approvals: list[ApprovalRecord] | None = None
+) -> Facts:
+    rejection = actions.rejection_of(task, digest)
+    if approvals is None:
+        approvals = actions.unspent(task, digest)
+    return {
+        "name": action["name"],
+        "arguments": action["arguments"],
+        "digest": digest,
+        "redacted": PLACEHOLDER_PREFIX.encode() in encode([action["name"], action["arguments"]]),
+        "rejected": rejection is not None and not rejection.reopened,
+        "reopened": rejection is not None and rejection.reopened,
+        "ledger": ledger.status_of(task.family, digest),
+        "ran_in": ledger.ran_in(work.tenant, task, digest),
+        "approvals": [_approval_facts(work, approval) for approval in approvals],
+    }
+
+
+def resource_facts(work: UnitOfWork, record: dict[str, Any], acknowledges: Callable[[Facts], bool]) -> list[Facts]:
+    recorded = [(resource["uri"], version_text(resource.get("version"))) for resource in record.get("resources") or ()]
+    present = _present_versions(work, frozenset(uri for uri, _ in recorded))
+    found = []
+    for uri, version in recorded:
+        current = present.get(uri)
+        status = "unverified" if uri not in present else _status(version, current)
+        resource: Facts = {"uri": uri, "status": status, "recorded_version": version, "current_version": current}
+        found.append(resource | {"acknowledged": status != "unchanged" and acknowledges(resource)})
+    return found
+
+
+def version_text(version: str | int | None) -> str | None:
+    return None if version is None else str(version)
+
+
+def _approval_facts(work: UnitOfWork, approval: ApprovalRecord) -> Facts:
+    work.holds_until(approval.expires_at)
+    approver = approval.approver
+    revoked_since = work.tenant.times_revoked(approver) > approval.revocations_before
+    return {
+        "id": approval.id,
+        "approver": approver.model_dump(),
+        "given_at": approval.given_at,
+        "expires_at": approval.expires_at,
+        "revoked": revoked_since or work.tenant.revokes_any(approver.issuer, approver.subjects),
+    }
+
+
+def _present_versions(work: UnitOfWork, uris: frozenset[str]) -> dict[str, str | None]:
+    resolvers, tenant = work.context.resolvers, work.tenant
+    covered = frozenset(uri for uri in uris if resolvers.covers(uri, tenant.name))
+    versions = {uri: published[0] for uri in uris - covered if (published := tenant.lookup("resource", uri))}
+    return versions | (work.once(covered, lambda: resolvers.versions(covered, tenant.name)) if covered else {})
+
+
+def _status(recorded: str | None, current: str | None) -> str:
+    if current is None:
+        return "missing"
+    return "unchanged" if recorded in (None, current, current.removeprefix("sha256:")) else "changed"
 
 
 def _checkpoint_facts(task: OpenTask, checkpoint: Checkpoint) -> Facts:

@@ -28,3 +28,4 @@ def require_lease(work: UnitOfWork, task: OpenTask, lease: str | None) -> None:
         raise Fenced(_WHY_FENCED.get(task.authority.status, closed))
     if work.caller.identity != task.authority.holder:
         raise Denied([Reason("not_owner", "the lease was given to another identity; call as the task's owner")])
+    work.by_holder = True

@@ -10,7 +10,7 @@ from gateway.service.core.tenant import Tenant
 _OTHER_TASKS = 10
 
 
-class _Tally(NamedTuple):
+class _Counts(NamedTuple):
     """How often one exact action has started, and how many of its keys stand at each status."""
 
     chunk: str
@@ -30,42 +30,68 @@ def every(family: Family) -> list[EffectRecord]:
     return sorted(entries, key=lambda entry: (entry.started_at, entry.key))
 
 
-def put(family: Family, entry: EffectRecord) -> None:
-    before = find(family, entry.key)
-    counts = (_tally(family, entry.action.digest) or _Tally(entry.action.chunk))._asdict()
-    counts[entry.status] += 1
-    counts["starts"] += before is None or entry.status == "unknown"
-    if before is not None:
-        counts[before.status] -= 1
-    starts = starts_named(family, entry.name) + entry.counted - (before.counted if before else 0)
-    family.ledger.put("effect", entry.key, value=entry.model_dump(exclude_none=True))
-    family.ledger.put("action", entry.action.digest, value=list(counts.values()))
-    family.ledger.put("name", entry.name.lower(), value=starts)
+def put(family: Family, entry: EffectRecord, *, starts: int = 0) -> None:
+    """`starts` is added to the count of its action's starts, which spends that action's approvals in every task."""
+    replace(family, find(family, entry.key), entry, starts=starts)
+
+
+def replace(family: Family, before: EffectRecord | None, after: EffectRecord | None, *, starts: int) -> None:
+    """One of the two is an entry, and if both are, they have the same key and action."""
+    effect = after or before
+    assert effect is not None
+    digest, name = effect.action.digest, effect.name.lower()
+    counts = (_counts(family, digest) or _Counts(effect.action.chunk))._asdict()
+    counts["starts"] += starts
+    named, lost = starts_named(family, name), family.ledger.get("lost", digest) or 0
+    for entry, sign in ((before, -1), (after, 1)):
+        if entry is not None:
+            counts[entry.status] += sign
+            named, lost = named + sign * entry.counted, lost + sign * bool(entry.lost)
+    family.ledger.put("effect", effect.key, value=after and after.model_dump(exclude_none=True))
+    family.ledger.put("action", digest, value=list(counts.values()) if after or counts["starts"] else None)
+    family.ledger.put("name", name, value=named)
+    if lost or (before and before.lost):
+        family.ledger.put("lost", digest, value=lost or None)
+    family.changed_effects.add(effect.key)
     family.changed = True
 
 
 def status_of(family: Family, digest: str) -> str | None:
-    tally = _tally(family, digest)
-    return None if tally is None else "unknown" if tally.unknown else "done" if tally.done else "failed"
+    counts = _counts(family, digest)
+    return None if counts is None else "unknown" if counts.unknown else "done" if counts.done else "failed"
+
+
+def is_lost(family: Family, digest: str) -> bool:
+    """Whether a start of this action, under any key, was lost by the database and is not settled yet."""
+    return bool(family.ledger.get("lost", digest))
 
 
 def action(family: Family, digest: str) -> ActionRef | None:
-    tally = _tally(family, digest)
-    return None if tally is None else ActionRef(digest=digest, chunk=tally.chunk)
+    counts = _counts(family, digest)
+    return None if counts is None else ActionRef(digest=digest, chunk=counts.chunk)
 
 
 def starts_of(family: Family, digest: str) -> int:
-    tally = _tally(family, digest)
-    return 0 if tally is None else tally.starts
+    counts = _counts(family, digest)
+    return 0 if counts is None else counts.starts
 
 
 def starts_named(family: Family, name: str) -> int:
     return int(family.ledger.get("name", name.lower()) or 0)
 
 
-def idempotency_key(family: Family, key: str, digest: str) -> str:
+def idempotency_key(family: Family, entry: EffectRecord) -> str:
     """It does not depend on the family's key, so it is the same even if a restore loses the task."""
-    return hashlib.sha256(f"{family.record.origin}\0{key}\0{digest}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{family.record.origin}\0{entry.key}\0{entry.action.digest}".encode()).hexdigest()[:32]
+
+
+def effect_mac(family: Family, key: str) -> str:
+    return family.mac("effect", key)
+
+
+def result_mac(family: Family, key: str, chunk: str | None) -> str:
+    """A chunk's name is a keyed hash of its content, so this commits to the result."""
+    return family.mac("result", key, chunk or "")
 
 
 def ran_in(tenant: Tenant, task: OpenTask, digest: str) -> list[str]:
@@ -79,6 +105,11 @@ def note_run(tenant: Tenant, task: OpenTask, digest: str) -> None:
         tenant.remember("ran", digest, value=[*runs[-_OTHER_TASKS:], [task.uid, task.name]])
 
 
-def _tally(family: Family, digest: str) -> _Tally | None:
+def forget_run(tenant: Tenant, task: OpenTask, digest: str) -> None:
+    runs = [run for run in tenant.lookup("ran", digest) or () if run[0] != task.uid]
+    tenant.remember("ran", digest, value=runs or None)
+
+
+def _counts(family: Family, digest: str) -> _Counts | None:
     value = family.ledger.get("action", digest)
-    return None if value is None else _Tally(*value)
+    return None if value is None else _Counts(*value)

@@ -1,6 +1,6 @@
-"""Authority, as it is sealed in the ledger. None of it is ever read out of a checkpoint."""
+"""Authority, as it is encrypted in the database. None of it is ever read out of a checkpoint."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -24,6 +24,31 @@ class Record(BaseModel):
             raise ConfigurationError(f"a newer release wrote this {purpose}; upgrade checkpoint-gateway") from None
 
 
+class JournalEntry(Record):
+    """One witnessed commit. journal.py makes it."""
+
+    number: int
+    generation: int
+    id: str
+    changes: str
+    """Encrypted under the tenant's key."""
+    withdrawals: dict[str, dict[str, Any]] | None = None
+    """Revocations, legal holds and erasures, by id."""
+
+
+class Journal(Record):
+    """The end of a tenant's journal, as the witness's head holds it. A segment has only `recent` and `earlier`."""
+
+    count: int = 0
+    since: int = 0
+    """The log's size when the journal began."""
+    tenant_key: str | None = None
+    """Wrapped. With it the journal can be read even if the backup is older than the tenant."""
+    recent: list[JournalEntry] = []
+    earlier: str | None = None
+    """The segment that holds the entries before those."""
+
+
 class TenantRecord(Record):
     """The log's size is sealed with the revocations, so that one cannot be put back without the other."""
 
@@ -31,18 +56,30 @@ class TenantRecord(Record):
     size: int = 0
     frontier: list[str] = []
     tally: str | None = None
-    """Whose events the log holds, as tally.py counts them."""
+    """Whose events the log holds, as event_counts.py counts them."""
     supersedes: str | None = None
     """The root that the witness held when this generation began."""
     revocations: str | None = None
     index: str | None = None
     policy: str | None = None
+    pins: str | None = None
+    folded: bool = False
+    """Revocations are found whatever the subject's case. In format 1 they were not."""
+    journaled: int = 0
+    """How many journal entries have been committed."""
+    outbox: list[JournalEntry] = []
+    """The last of them, which the witness has not been seen to have."""
 
 
 class FamilyRecord(Record):
     origin: str
     """What the idempotency keys that tools see are derived from."""
     version: int = 0
+    pin: str | None = None
+    tasks: int | None = None
+    """How many it has had, so that none can be hidden from a rejection or a pause."""
+    key_witnessed_in: int | None = None
+    """The generation in which the witness was given the key to the family's part of the journal."""
     ledger: str | None = None
     lost_effects: int | None = None
     """How many effects the ledger lacked when a scrub last paused the family's tasks."""
@@ -77,6 +114,8 @@ class RejectionRecord(Record):
     """The owner withdrew its own action, and may take it up again."""
     reopened: bool = False
     """It is up for approval again, and needs one even if policy asks for none."""
+    unseen: bool | None = None
+    """It came from another owner's task of the family, and is not shown until this task asks for the action."""
 
 
 class ReviewRecord(Record):
@@ -86,10 +125,22 @@ class ReviewRecord(Record):
     seq: int
 
 
+class ReleaseUndo(Record):
+    """The lease that a release ended, kept in case the release is never answered."""
+
+    answers: list[str] = []
+    epoch: int
+    holder: Identity | None = None
+    lease_seq: int
+    lease_checkpoint: str | None = None
+    last_release: "LastRelease | None" = None
+
+
 class LastRelease(Record):
     token: str
     request: str | None = None
     at: float
+    undo: ReleaseUndo | None = None
 
 
 class LastSave(Record):
@@ -107,8 +158,16 @@ class TaskRecord(Record):
     owner: Identity
     principals: list[str]
     scopes: list[str]
+    scope_limit: list[str] | None = None
+    """The scopes that an operator last set. A later task of the same id gets no others."""
     handed_off: bool = False
+    inherited_until: float | None = None
+    """When it was last handed off. Its owner may read the family's effects up to then."""
     forked_from: str | None = None
+    forked_by_operator: bool | None = None
+    stopped_with_source: bool | None = None
+    """It had ended when its source was stopped, so whatever its owner makes of it starts paused."""
+    paused_by_restore: bool | None = None
     request: str | None = None
     """A keyed hash of the `Idempotency-Key` that made this fork."""
     tags: list[str] = []
@@ -116,13 +175,14 @@ class TaskRecord(Record):
     """Those that a retention rule names, from checkpoints that are gone."""
     legal_hold: str | None = None
     archived: str | None = None
-    """Each is the id under which the witness knows of it."""
+    """The witness's ids for this task's legal hold and archive flag; None when not set."""
     agent_type: str | None = None
     created_at: float
     updated_at: float
 
     version: int = 0
     """Counts the task's events."""
+    pin: str | None = None
     lost_events: int | None = None
     """How many of them the log lacked when a scrub last paused the task."""
     family_version: int = 0
@@ -130,6 +190,8 @@ class TaskRecord(Record):
     revision: int = 0
     """Rises with whatever makes an unredeemed token stale."""
     epoch: int = 1
+    undone_epoch: int | None = None
+    """That of a release that was undone. It is never used again."""
     holder: Identity | None = None
     """Who has this epoch's lease."""
     lease_seq: int = 0
@@ -156,6 +218,17 @@ class TaskRecord(Record):
     instruction: str | None = None
 
 
+class StartUndo(Record):
+    """How things stood before an effect's start, kept in case the start is never answered."""
+
+    answers: list[str] = []
+    starts_before: int
+    had_failed: bool
+    rejection: RejectionRecord | None = None
+    declared: bool
+    acknowledged: list[str]
+
+
 class EffectRecord(Record):
     key: str
     action: ActionRef
@@ -163,6 +236,7 @@ class EffectRecord(Record):
     status: Literal["unknown", "done", "failed"]
     task: str
     task_uid: str
+    starter: Identity | None = None
     epoch: int
     started_at: float
     operator_settles: bool = False
@@ -172,3 +246,6 @@ class EffectRecord(Record):
     approvals: list[ApprovalRecord] = []
     """Those that the start spent, kept until the outcome for a retry of that start."""
     result: str | None = None
+    lost: bool | None = None
+    """It came back from the witness, and may have been done."""
+    undo: StartUndo | None = None

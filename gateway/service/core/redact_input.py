@@ -36,20 +36,14 @@ def note_detail(note: str | None) -> dict[str, str] | None:
     return None if note is None else {"note": note}
 
 
-def refuse_token_as_subject(work: UnitOfWork, issuer: str | None, *subjects: str | None) -> None:
-    """Subjects go into the log for good. Naming the issuer says that one which looks like a secret is meant."""
-    if issuer is not None:
-        return
+def secret_in(work: UnitOfWork, name: str | None) -> str | None:
+    """The kind of secret that a subject or an issuer seems to hold. They go into the log for good."""
     try:
-        suspect = any(found.kind != "email" for found in work.context.redactor.redact([*subjects], ["id"])[1])
-    except InvalidValue:  # a gateway that refuses secrets says only that it found one
-        suspect = True
-    if suspect:
-        raise InvalidValue(
-            "the subject looks like a secret; give the token's `sub` and not the token, "
-            "or name the issuer too if this really is the subject",
-            code="secret_in_id",
+        return next(
+            (found.kind for found in work.context.redactor.redact([name], ["id"])[1] if found.kind != "email"), None
         )
+    except InvalidValue:  # a gateway that refuses secrets says only that it found one
+        return "secret"
 
 
 def refuse_secret_ids(work: UnitOfWork, **ids: str | list[str] | None) -> None:

@@ -1,21 +1,22 @@
-"""Asking for a resume token, and redeeming it. Policy decides both times."""
+"""The gate on state: asking for a resume token, redeeming it, and renewing its grant. Policy decides each time."""
 
+from functools import partial
 from typing import Any
 
 from gateway.identity.tokens import ResumeClaims, read_resume_token, sign_resume_token
 from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import Denied, Reason, TokenSpent, TokenStale, Unauthenticated
-from gateway.model.requests import Presented, RequestToken
-from gateway.service.core import actions, checkpoints, grants, ledger, resources
+from gateway.model.requests import Presented, RenewGrant, RequestToken
+from gateway.service.core import actions, checkpoints, effects, undo
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.decisions import require
-from gateway.service.core.facts import Facts
-from gateway.service.core.records import LastRelease
+from gateway.service.core.decisions import require, telling_only_viewers
+from gateway.service.core.facts import Facts, grant_facts, resource_facts
+from gateway.service.core.lease import require_lease
+from gateway.service.core.records import LastRelease, ReleaseUndo
 from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
+from gateway.service.core.release import release
 from gateway.service.core.work import UnitOfWork
-from gateway.service.tasks.reading import telling_only_viewers
-from gateway.service.tasks.views import shown_review
 
 _SPENT_TOKENS_KEPT = 32
 """Only so that a replay is called by its name. The epoch is what stops it."""
@@ -27,11 +28,11 @@ def request_token(work: UnitOfWork, ask: RequestToken) -> dict[str, Any]:
     with telling_only_viewers(work, task):
         checkpoint = checkpoints.load(work, task, ask.checkpoint_id)
     named = set(Cleaner(work).field("acknowledge") or ())
-    found = resources.resource_facts(work, checkpoint.claimed, lambda resource: resource["uri"] in named)
-    resources.acknowledge(work, task, found)
+    found = resource_facts(work, checkpoint.claimed, lambda resource: resource["uri"] in named)
+    _acknowledge(work, task, found)
 
     token_id = new_id("rt")
-    facts = grants.grant_facts(work, task, checkpoint, ask.scopes) | {"resources": found}
+    facts = grant_facts(work, task, checkpoint, ask.scopes) | {"resources": found}
     allowed = require(work, "request_token", task, facts, checkpoint=checkpoint.id, token=token_id)
     claims = ResumeClaims(
         id=token_id,
@@ -44,7 +45,7 @@ def request_token(work: UnitOfWork, ask: RequestToken) -> dict[str, Any]:
         generation=task.authority.generation,
         holder=work.caller.identity,
         scopes=ask.scopes,
-        acknowledge=[resources.fingerprint(task, resource) for resource in found if resource["acknowledged"]],
+        acknowledge=[_fingerprint(task, resource) for resource in found if resource["acknowledged"]],
         policy=allowed.decision.policy,
         issued_at=int(work.now),
         expires_at=int(work.now) + context.settings.lifetimes.resume_token_seconds,
@@ -70,26 +71,48 @@ def resume(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
     work.holds_until(token.expires_at)
 
     checkpoint = checkpoints.load(work, task, token.checkpoint)
-    found = resources.resource_facts(
-        work, checkpoint.claimed, lambda resource: resources.fingerprint(task, resource) in token.acknowledge
-    )
-    facts = grants.grant_facts(work, task, checkpoint, token.scopes) | {"resources": found}
+    found = resource_facts(work, checkpoint.claimed, lambda resource: _fingerprint(task, resource) in token.acknowledge)
+    facts = grant_facts(work, task, checkpoint, token.scopes) | {"resources": found}
     allowed = require(work, "resume", task, facts, checkpoint=checkpoint.id, token=token.id)
     if moved_on or (allowed.decision.policy != token.policy and not repeated):
         raise _stale(moved_on or "the policy has changed")
 
-    release = repeated or LastRelease(token=token.id, request=request, at=work.now)
-    if not repeated:
-        _take_over(work, task, checkpoint, release)
+    last = repeated or _take_over(work, task, checkpoint, LastRelease(token=token.id, request=request, at=work.now))
     relied_on = [approval.id for approval in record.approvals if approval.id in allowed.decision.approvals]
-    event = {"checkpoint": checkpoint.id, "token": token.id, "approvals": relied_on or None}
-    work.emit("release", task, decision=allowed.id, repeat=True if repeated else None, **event)
-    work.witnessed = True
-    return {
-        **checkpoints.described(work, task, checkpoint, state=True),
-        **grants.issue(work, task, allowed, "gr" + token.id.removeprefix("rt"), release.at),
-        **_authority(task, found),
-    }
+    event: dict[str, Any] = {"checkpoint": checkpoint.id, "token": token.id, "approvals": relied_on or None}
+    grant = "gr" + token.id.removeprefix("rt"), last.at
+    released = release(work, allowed, checkpoint, same_grant_as=grant, repeat=True if repeated else None, **event)
+    last.undo = undo.with_answer(last.undo, released.event)
+    work.undo = partial(undo.undo_release, task.name, record.generation, released.event)
+    return released.checkpoints[0] | released.grant | _authority(work, task, found)
+
+
+def renew_grant(work: UnitOfWork, ask: RenewGrant) -> dict[str, Any]:
+    task = work.task()
+    require_lease(work, task, ask.lease)
+    refuse_secret_ids(work, scope=ask.scopes)
+    allowed = require(work, "renew_grant", task, grant_facts(work, task, checkpoints.load(work, task), ask.scopes))
+    return release(work, allowed).grant
+
+
+def _fingerprint(task: OpenTask, resource: Facts) -> str:
+    """Names one change, so that acknowledging it does not cover the next."""
+    members = ("uri", "status", "recorded_version", "current_version")
+    return task.family.mac("drift", [resource[name] for name in members])
+
+
+def _acknowledge(work: UnitOfWork, task: OpenTask, resources: list[Facts]) -> None:
+    """The first time that the owner accepts a change, approvals given before it are void."""
+    named = [resource for resource in resources if resource["acknowledged"]]
+    changes = [_fingerprint(task, resource) for resource in named]
+    if set(changes) <= set(task.authority.acknowledged):
+        return
+    allowed = require(work, "acknowledge", task, {"resources": named})
+    task.authority.acknowledged = changes
+    task.authority.revision += 1
+    work.emit(
+        "steer", task, operation="acknowledge", decision=allowed.id, approvals=actions.end_approvals(task) or None
+    )
 
 
 def _read_token(work: UnitOfWork, text: str) -> ResumeClaims:
@@ -128,23 +151,31 @@ def _stale(cause: str) -> TokenStale:
     return TokenStale(f"the token is stale: {cause}; ask for a new one")
 
 
-def _take_over(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, release: LastRelease) -> None:
+def _take_over(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, last: LastRelease) -> LastRelease:
     record = task.authority
+    last.undo = ReleaseUndo(
+        epoch=record.epoch,
+        holder=record.holder,
+        lease_seq=record.lease_seq,
+        lease_checkpoint=record.lease_checkpoint,
+        last_release=record.last_release and record.last_release.model_copy(update={"undo": None}),
+    )
     task.fence()
-    record.holder, record.last_release = work.caller.identity, release
+    record.holder, record.last_release = work.caller.identity, last
     record.lease_seq, record.lease_checkpoint = record.seq, checkpoint.id
-    record.spent_tokens = [*record.spent_tokens, release.token][-_SPENT_TOKENS_KEPT:]
+    record.spent_tokens = [*record.spent_tokens, last.token][-_SPENT_TOKENS_KEPT:]
     task.add_principals(work.caller.subjects)
+    return last
 
 
-def _authority(task: OpenTask, found: list[Facts]) -> dict[str, Any]:
+def _authority(work: UnitOfWork, task: OpenTask, found: list[Facts]) -> dict[str, Any]:
     """What the checkpoint cannot know, because it only moves forward."""
     record = task.authority
-    standing = [rejection for rejection in record.rejections if not rejection.reopened]
+    standing = [rejection for rejection in record.rejections if not (rejection.reopened or rejection.unseen)]
     return {
         "epoch": record.epoch,
         "lease": task.lease,
-        "effects": [{"key": effect.key, "status": effect.status} for effect in ledger.every(task.family)],
+        "effects": [{"key": effect.key, "status": effect.status} for effect in effects.callers_effects(work, task)],
         "rejections": [actions.shown_rejection(task, rejection) for rejection in standing],
         "acknowledged": [
             {name: value for name, value in resource.items() if name != "acknowledged"}
@@ -152,5 +183,5 @@ def _authority(task: OpenTask, found: list[Facts]) -> dict[str, Any]:
             if resource["acknowledged"]
         ],
         "instruction": record.instruction,
-        "last_review": shown_review(task),
+        "last_review": task.shown_review(),
     }

@@ -1,11 +1,13 @@
-"""A tenant's sealed record, opened: its log's size, its revocations and its index."""
+"""A tenant's record, decrypted: its log's size, its revocations, its pins and its index."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from gateway.audit.merkle import Frontier
 from gateway.model.encoding import b64, from_b64
+from gateway.model.errors import IntegrityError
 from gateway.model.identity import Caller, Identity
 from gateway.sealing.sealed_map import SealedMap
 from gateway.service.core.context import Context
@@ -14,7 +16,10 @@ from gateway.storage.database.transactions import Row, Transaction
 from gateway.storage.tables import index_nodes, tenants
 
 Revocation = dict[str, Any]
-"""`id`, `subject`, `issuer` (None for every issuer), `at` and, once lifted, `lifted_at`."""
+"""`id`, `subject`, `issuer` (None for every issuer), `at` and, once lifted, `lifted_at`.
+
+A subject that looks like a secret is kept as a placeholder, and as `match`: its `Tenant.subject_key`.
+"""
 
 
 class NewTenant(Exception):
@@ -30,6 +35,9 @@ class Tenant:
         self.cipher = context.data_keys.cipher(row.wrapped_key, name)
         self.record = TenantRecord.decrypted(self.cipher, "tenant record", "", row.record)
         self.changed = False
+        self.published: dict[str, str | None] = {}
+        """Resources' versions that this commit sets."""
+        self._pin_nodes = context.pin_nodes
         self._as_read = self._authority()
         self._tx = tx
         self._maps: dict[str, SealedMap] = {}
@@ -46,16 +54,26 @@ class Tenant:
     def frontier(self, frontier: Frontier) -> None:
         self.record.size, self.record.frontier = frontier.size, [*map(b64, frontier.hashes)]
 
+    @property
+    def pins(self) -> SealedMap:
+        return self.map("pins")
+
+    @property
+    def witnessed(self) -> int:
+        """How many journal entries the witness has been seen to have."""
+        return self.record.journaled - len(self.record.outbox)
+
     def follow(self, context: Context, tx: Transaction, *, lock: bool) -> bool:
-        """Take up the log's present size. False if anything else that was relied on has changed too."""
-        row = tenants.find(tx, self.name, lock=lock)
+        """Take up the present log, journal and pins. False if anything else that was relied on has changed too."""
+        self._tx, row = tx, tenants.find(tx, self.name, lock=lock)
         if row == self.row:
             return True
         if row is None or row.wrapped_key != self.row.wrapped_key:
             return False
         present = Tenant(context, tx, self.name, row)
-        self.record.size, self.record.frontier = present.record.size, present.record.frontier
-        self.record.tally = present.record.tally
+        for name in ("size", "frontier", "tally", "pins", "journaled", "outbox"):
+            setattr(self.record, name, getattr(present.record, name))
+        self._maps.pop("pins", None)
         relied_on = len(self._as_read) if lock else 2
         return present._as_read[:relied_on] == self._as_read[:relied_on]
 
@@ -66,16 +84,19 @@ class Tenant:
         tenants.update(tx, self.name, record=self.record.encrypted(self.cipher, "tenant record", ""))
 
     def lookup(self, *key: str) -> Any:
-        return None if self.record.index is None and not self.changed else self._map("index").get(*key)
-
-    def check_index(self) -> None:
-        """Raise unless all of it is there."""
-        for _ in self._map("index").values():
-            pass
+        return None if self.record.index is None and not self.changed else self.map("index").get(*key)
 
     def remember(self, *key: str, value: Any) -> None:
-        self._map("index").put(*key, value=value)
+        self.map("index").put(*key, value=value)
         self.changed = True
+
+    def publish(self, uri: str, version: str | None) -> None:
+        self.remember("resource", uri, value=[version])
+        self.published[uri] = version
+
+    def subject_key(self, subject: str) -> str:
+        """The same whatever the subject's case: providers and people do not agree on that."""
+        return self.cipher.mac("subject", subject.casefold().encode())[:16].hex()
 
     def is_revoked(self, caller: Caller) -> bool:
         return self.revokes_any(caller.identity.issuer, caller.subjects)
@@ -89,52 +110,80 @@ class Tenant:
     def revocations_of(self, subject: str) -> list[Revocation]:
         if self.record.revocations is None and not self.changed:
             return []
-        return list(self._revocation_map.get("subject", subject) or ())
+        return list(self._revocation_map.get("match", self.subject_key(subject)) or ())
 
     def revocation(self, revocation_id: str) -> Revocation | None:
-        subject = self._revocation_map.get("id", revocation_id)
-        entries = [] if subject is None else self.revocations_of(subject)
-        return next((entry for entry in entries if entry["id"] == revocation_id), None)
+        entries = self._revocation_map.get("match", self._revocation_map.get("id", revocation_id) or "")
+        return next((entry for entry in entries or () if entry["id"] == revocation_id), None)
 
     def every_revocation(self) -> Iterator[Revocation]:
-        return (entry for value in self._revocation_map.values() if isinstance(value, list) for entry in value)
+        return _revocations_in(self._revocation_map)
 
     def put_revocation(self, revocation: Revocation) -> None:
-        others = [entry for entry in self.revocations_of(revocation["subject"]) if entry["id"] != revocation["id"]]
-        self._revocation_map.put("subject", revocation["subject"], value=[*others, revocation])
-        self._revocation_map.put("id", revocation["id"], value=revocation["subject"])
+        self._file(self._revocation_map, revocation)
         self.changed = True
+
+    def key_of(self, revocation: Revocation) -> str:
+        return str(revocation.get("match") or self.subject_key(revocation["subject"]))
+
+    def map(self, pointer: str) -> SealedMap:
+        """By the member of the record that points to it."""
+        if pointer not in self._maps:
+            owner, cache = self._owner(pointer), self._pin_nodes if pointer == "pins" else None
+            self._maps[pointer] = SealedMap(
+                self.cipher,
+                owner,
+                getattr(self.record, pointer),
+                lambda names: index_nodes.fetch_nodes(self._tx, owner, names),
+                cache,
+            )
+        return self._maps[pointer]
+
+    def empty_map(self, pointer: str) -> None:
+        setattr(self.record, pointer, None)
+        self._maps.pop(pointer, None)
 
     def _authority(self) -> tuple[object, ...]:
         """A holder's save relies on the first two. A decision relies on all."""
         return self.record.generation, self.record.revocations, self.record.index, self.record.policy
 
     def _revocations(self, issuer: str, subject: str) -> list[Revocation]:
-        return [entry for entry in self.revocations_of(subject) if entry["issuer"] in (None, issuer)]
+        return [entry for entry in self.revocations_of(subject) if covers_issuer(entry, issuer)]
 
     @cached_property
     def _revocation_map(self) -> SealedMap:
-        return self._map("revocations")
+        revocations = self.map("revocations")
+        if not self.record.folded:  # it is stored with the next commit that holds the tenant's lock
+            for revocation in list(_revocations_in(revocations)):
+                revocations.put("subject", revocation["subject"], value=None)
+                self._file(revocations, revocation)
+            self.record.folded = True
+        return revocations
 
-    def _map(self, pointer: str) -> SealedMap:
-        if pointer not in self._maps:
-            tx, owner = self._tx, self._owner(pointer)
-            self._maps[pointer] = SealedMap(
-                self.cipher,
-                owner,
-                getattr(self.record, pointer),
-                lambda names: index_nodes.fetch_nodes(tx, owner, names),
-            )
-        return self._maps[pointer]
+    def _file(self, revocations: SealedMap, revocation: Revocation) -> None:
+        key = self.key_of(revocation)
+        others = [entry for entry in revocations.get("match", key) or () if entry["id"] != revocation["id"]]
+        revocations.put("match", key, value=[*others, revocation])
+        revocations.put("id", revocation["id"], value=key)
 
     def _owner(self, pointer: str) -> str:
         return f"{self.name}/{pointer}"
 
 
+def covers_issuer(revocation: Revocation, issuer: str) -> bool:
+    return revocation["issuer"] is None or bool(revocation["issuer"].casefold() == issuer.casefold())
+
+
 def create_tenant(context: Context, name: str) -> None:
     """The witness comes first, so that a row without one always means that it was lost."""
-    context.witness.begin(name)
     wrapped, cipher = context.data_keys.new(name)
+    witnessed_key = context.witness.begin(name, wrapped)
+    with suppress(IntegrityError):  # its key-encryption key may have been retired
+        wrapped, cipher = witnessed_key, context.data_keys.cipher(witnessed_key, name)
     with context.storage.database.write() as tx:
         tenants.insert(tx, name, wrapped, TenantRecord().encrypted(cipher, "tenant record", ""))
         context.data_keys.keep_current(tx, wrapped, name)
+
+
+def _revocations_in(revocations: SealedMap) -> Iterator[Revocation]:
+    return (entry for value in revocations.values() if isinstance(value, list) for entry in value)

@@ -1,7 +1,13 @@
-"""What the witness keeps for each tenant: the log's signed head, and the revocations and erasures."""
+"""What the witness keeps for each tenant. docs/spec/formats.md specifies the documents.
+
+- The head: the log's signed size and root, and the newest entries of the journal. One write advances both.
+- The journal's older entries, in segments that are named by their hash and never change.
+- Withdrawals: each revocation, legal hold and erasure, as it stands now.
+- For each family, the key to what the journal says of its actions. Erasing the family destroys it.
+"""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +16,41 @@ import orjson
 from gateway.audit.heads import Head, sign_head, verify_head
 from gateway.audit.merkle import Frontier
 from gateway.model.encoding import b64, from_b64
-from gateway.model.errors import IntegrityError, RollbackDetected
+from gateway.model.errors import IntegrityError, RollbackDetected, Unavailable
 from gateway.sealing.keyring.keyring import Keyring
+from gateway.service.core.records import Journal, JournalEntry
 from gateway.storage.witness.store import Witness
 
 _SHARDS = "0123456789abcdef"  # so that one more revocation does not rewrite them all
+_RECENT_BYTES = 8192
+_ERASED = b'{"erased":true}'
 _UNREADABLE = (IntegrityError, KeyError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
 class Witnessed:
+    """A head whose signatures held."""
+
     generation: int
     frontier: Frontier
     note: str
+    journal: Journal
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A committed log, with what the witness needs to see that it extends the one that it has."""
+
+    tenant: str
+    generation: int
+    supersedes: str | None
+    base: Frontier
+    """The tree as it was witnessed when the tenant was locked."""
+    leaves: list[bytes]
+    """The hashes of the events after `base`."""
+    entries: list[JournalEntry]
+    tenant_key: bytes
+    restoring: bool = False
 
 
 def rolled_back(cause: str) -> RollbackDetected:
@@ -46,54 +74,114 @@ class TenantWitness:
         self._keys = keys
         self._verified: dict[str, tuple[bytes, Witnessed]] = {}
 
+    def tenants(self) -> set[str]:
+        return {name.rpartition("-")[0] for name in self._store.names() if name.endswith(".head.json")}
+
     def head(self, tenant: str) -> Witnessed | None:
         return self._read_head(tenant, self._store.read(_name(tenant, "head")))
 
-    def begin(self, tenant: str) -> None:
-        """Witness a new tenant's empty log, unless something is witnessed already."""
-        document = self._head_document(tenant, 1, Frontier())[0]
+    def begin(self, tenant: str, key: bytes) -> bytes:
+        """Witness a new tenant's empty log and wrapped key. Returns the key that was witnessed first."""
+        document = self._head_document(tenant, 1, Frontier(), Journal(tenant_key=b64(key)))
         self._store.update(_name(tenant, "head"), lambda present: document if present is None else None)
+        seen = self.head(tenant)
+        return from_b64(seen.journal.tenant_key) if seen and seen.journal.tenant_key else key
 
-    def advance(self, tenant: str, generation: int, frontier: Frontier, *, restoring: bool = False) -> None:
-        """Move the witness up to a head that is committed. It never moves back."""
-        document, witnessed = self._head_document(tenant, generation, frontier)
+    def advance(self, offer: Offer) -> None:
+        """When this returns, the witness holds the offer's entries. It takes no log that does not extend its own."""
+        tenant, frontier = offer.tenant, offer.base.extended(offer.leaves)
+        for entry in offer.entries:  # first, so that an entry in the journal has its withdrawals in place
+            self.withdraw(tenant, entry.withdrawals or {})
 
         def forward(present: bytes | None) -> bytes | None:
             seen = self._read_head(tenant, present)
             if seen is None:
-                if restoring:
-                    return document
-                raise missing()
-            if (seen.generation, seen.frontier.size) < (generation, frontier.size):
-                return document
-            if seen.generation > generation or (seen.frontier.size == frontier.size and seen.frontier != frontier):
+                if not offer.restoring:
+                    raise missing()
+            elif seen.generation != offer.generation:
+                if seen.generation > offer.generation or b64(seen.frontier.root) != offer.supersedes:
+                    raise behind()
+            elif seen.frontier.size > frontier.size:  # a later commit got here first
+                if offer.entries and not self._has(tenant, seen, offer.entries[-1]):
+                    raise behind()
+                return None
+            elif seen.frontier.size < offer.base.size:
+                raise Unavailable("the witness changed during this request; try again", code="witness_unavailable")
+            elif offer.base.extended(offer.leaves[: seen.frontier.size - offer.base.size]) != seen.frontier:
                 raise behind()
-            return None
+            elif seen.frontier == frontier:
+                return None
+            journal = self._extended(offer, seen.journal if seen else Journal(since=offer.base.size))
+            return self._head_document(tenant, offer.generation, frontier, journal)
 
         self._store.update(_name(tenant, "head"), forward)
-        self._verified[tenant] = document, witnessed
+
+    def entries(self, tenant: str, seen: Witnessed, after: int) -> Iterator[JournalEntry]:
+        """Those numbered above `after`, newest first. Raises `IntegrityError` on reaching a segment that is gone."""
+        journal = seen.journal
+        while True:
+            yield from (entry for entry in reversed(journal.recent) if entry.number > after)
+            if journal.earlier is None or (journal.recent[0].number - 1 if journal.recent else journal.count) <= after:
+                return
+            segment = self._store.read(_name(tenant, journal.earlier))
+            if segment is None or not journal.earlier.endswith(_hash(segment)):
+                raise IntegrityError("a part of the witness's journal is missing or changed; bring it back from a copy")
+            journal = Journal.model_validate_json(segment)
 
     def withdrawals(self, tenant: str) -> dict[str, Any]:
-        """By id: each revocation, and each erased family. A shard that fails its signature counts as missing."""
-        shards = (self._read_shard(name, self._store.read(name)) for name in _shard_names(tenant).values())
-        return {key: entry for shard in shards for key, entry in shard.items()}
+        """By id. A shard that fails its signature counts as missing."""
+        names = (_name(tenant, f"withdrawn-{digit}") for digit in _SHARDS)
+        return {key: entry for name in names for key, entry in self._read_shard(name, self._store.read(name)).items()}
 
     def withdraw(self, tenant: str, entries: Mapping[str, dict[str, Any]]) -> None:
-        for digit, name in _shard_names(tenant).items():
-            if share := {key: entry for key, entry in entries.items() if key.endswith(digit)}:
-                self._merge(name, share)
+        for family in (key for key, entry in entries.items() if entry.get("erased")):
+            self._store.update(_name(tenant, family), lambda present: None if present == _ERASED else _ERASED)
+        for digit in sorted({key[-1] for key in entries}):
+            share = {key: entry for key, entry in entries.items() if key.endswith(digit)}
+            self._merge(_name(tenant, f"withdrawn-{digit}"), share)
 
-    def sign_again(self, tenant: str) -> None:
-        """Put what is witnessed under the present log key, before an earlier one is marked as compromised."""
+    def family_keys(self, tenant: str, family: str) -> dict[str, str]:
+        """Encrypted, by their ids. A family has a second one only if a restore lost its data key."""
+        return _family_keys(self._store.read(_name(tenant, family)))
+
+    def keep_family_key(self, tenant: str, family: str, key_id: str, encrypted: str) -> None:
+        def with_key(present: bytes | None) -> bytes | None:
+            known = _family_keys(present)
+            return (
+                None if present == _ERASED or key_id in known else orjson.dumps({"keys": known | {key_id: encrypted}})
+            )
+
+        self._store.update(_name(tenant, family), with_key)
+
+    def sign_again(self, tenant: str, rewrap: Callable[[bytes], bytes | None] = lambda _: None) -> None:
+        """Put what is witnessed under the present keys, before earlier ones are retired or marked as compromised."""
 
         def signed_again(present: bytes | None) -> bytes | None:
-            seen = self._read_head(tenant, present)
-            return None if seen is None else self._head_document(tenant, seen.generation, seen.frontier)[0]
+            if (seen := self._read_head(tenant, present)) is None:
+                return None
+            journal = seen.journal
+            if journal.tenant_key and (wrapped := rewrap(from_b64(journal.tenant_key))):
+                journal = journal.model_copy(update={"tenant_key": b64(wrapped)})
+            return self._head_document(tenant, seen.generation, seen.frontier, journal)
 
         self._store.update(_name(tenant, "head"), signed_again)
-        for name in _shard_names(tenant).values():
+        for name in (_name(tenant, f"withdrawn-{digit}") for digit in _SHARDS):
             if self._store.read(name) is not None:
                 self._merge(name, {})
+
+    def _has(self, tenant: str, seen: Witnessed, entry: JournalEntry) -> bool:
+        return any(known.id == entry.id for known in self.entries(tenant, seen, entry.number - 1))
+
+    def _extended(self, offer: Offer, journal: Journal) -> Journal:
+        new = [entry for entry in offer.entries if entry.number > journal.count]
+        recent, earlier = journal.recent, journal.earlier
+        # The head is read for every decision, so it stays small.
+        if sum(len(entry.changes) + 100 * len(entry.withdrawals or ()) for entry in recent) > _RECENT_BYTES:
+            segment = Journal(recent=recent, earlier=earlier).model_dump_json(exclude_defaults=True).encode()
+            recent, earlier = [], f"journal-{recent[0].number:012d}-{_hash(segment)}"
+            self._store.update(_name(offer.tenant, earlier), lambda present: None if present == segment else segment)
+        count, key = new[-1].number if new else journal.count, b64(offer.tenant_key)
+        return Journal(count=count, since=journal.since, tenant_key=key, recent=[*recent, *new], earlier=earlier)
 
     def _merge(self, name: str, entries: dict[str, dict[str, Any]]) -> None:
         def merged(present: bytes | None) -> bytes | None:
@@ -102,29 +190,38 @@ class TenantWitness:
             body = known | {key: known.get(key, {}) | entry for key, entry in entries.items()}
             if body == known and (entries or not known):
                 return None
-            signer = self._keys.signer("log")
-            signature = b64(signer.key.sign(_shard_text(name, body)))
-            return orjson.dumps({"format": 1, "entries": body, "kid": signer.public.kid, "signature": signature})
+            return orjson.dumps({"format": 1, **self._signed("withdrawals", name, body)})
 
         self._store.update(name, merged)
 
     def _read_shard(self, name: str, document: bytes | None) -> dict[str, Any]:
         try:
-            shard = orjson.loads(document or b"")
-            key = self._keys.public().find("log", shard["kid"])
-            if key is None or key.compromised_from is not None:  # a restore would act on what a thief had signed
-                return {}
-            if key.accepts(from_b64(shard["signature"]), _shard_text(name, shard["entries"])):
-                return dict(shard["entries"])
+            return dict(self._verified_entries("withdrawals", name, orjson.loads(document or b"")))
         except _UNREADABLE:
-            pass
-        return {}
+            return {}
 
-    def _head_document(self, tenant: str, generation: int, frontier: Frontier) -> tuple[bytes, Witnessed]:
+    def _signed(self, kind: str, name: str, entries: Any) -> dict[str, Any]:
+        signer = self._keys.signer("log")
+        signature = b64(signer.key.sign(_signed_text(kind, name, entries)))
+        return {"entries": entries, "kid": signer.public.kid, "signature": signature}
+
+    def _verified_entries(self, kind: str, name: str, signed: Any) -> Any:
+        key, entries = self._keys.public().find("log", signed["kid"]), signed["entries"]
+        if key is None or key.compromised_from is not None:  # a restore would act on what a thief had signed
+            raise IntegrityError("the key is not trusted")
+        if not key.accepts(from_b64(signed["signature"]), _signed_text(kind, name, entries)):
+            raise IntegrityError("the signature does not match")
+        return entries
+
+    def _head_document(self, tenant: str, generation: int, frontier: Frontier, journal: Journal) -> bytes:
         head = Head(self._keys.deployment, tenant, generation, frontier.size, frontier.root)
         note = sign_head(head, self._keys.signer("log"))
-        document = orjson.dumps({"format": 1, "head": note, "frontier": [*map(b64, frontier.hashes)]})
-        return document, Witnessed(generation, frontier, note)
+        signed = self._signed("journal", note, journal.model_dump(exclude_none=True))
+        document = orjson.dumps(
+            {"format": 2, "head": note, "frontier": [*map(b64, frontier.hashes)], "journal": signed}
+        )
+        self._verified[tenant] = document, Witnessed(generation, frontier, note, journal)
+        return document
 
     def _read_head(self, tenant: str, document: bytes | None) -> Witnessed | None:
         if document is None:
@@ -136,11 +233,14 @@ class TenantWitness:
             members = orjson.loads(document)
             head = verify_head(members["head"], self._keys.public())
             frontier = Frontier(head.size, tuple(map(from_b64, members["frontier"])))
+            journal = Journal(since=head.size)
+            if members["format"] != 1:
+                journal = Journal.model_validate(self._verified_entries("journal", members["head"], members["journal"]))
         except _UNREADABLE:
             return None
         if (head.deployment, head.tenant, head.root) != (self._keys.deployment, tenant, frontier.root):
             return None
-        witnessed = Witnessed(head.generation, frontier, members["head"])
+        witnessed = Witnessed(head.generation, frontier, members["head"], journal)
         self._verified[tenant] = document, witnessed
         return witnessed
 
@@ -150,9 +250,16 @@ def _name(tenant: str, part: str) -> str:
     return f"{tenant}-{hashlib.sha256(tenant.encode()).hexdigest()[:8]}.{part}.json"
 
 
-def _shard_names(tenant: str) -> dict[str, str]:
-    return {digit: _name(tenant, f"withdrawn-{digit}") for digit in _SHARDS}
+def _hash(segment: bytes) -> str:
+    return hashlib.sha256(segment).hexdigest()[:40]
 
 
-def _shard_text(name: str, entries: Any) -> bytes:
-    return b"checkpoint-gateway/withdrawals/1\0%b\0%b" % (name.encode(), orjson.dumps(entries))
+def _family_keys(document: bytes | None) -> dict[str, str]:
+    try:
+        return dict(orjson.loads(document or b"")["keys"])
+    except _UNREADABLE:
+        return {}
+
+
+def _signed_text(kind: str, name: str, entries: Any) -> bytes:
+    return b"checkpoint-gateway/%b/1\0%b\0%b" % (kind.encode(), name.encode(), orjson.dumps(entries))

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gateway.model.encoding import new_id, timestamp
-from gateway.model.errors import NotFound
-from gateway.model.events import Event, EventType, commitment
+from gateway.model.errors import GatewayError, IntegrityError, NotFound
+from gateway.model.events import Event, EventType, commitment, is_witnessed_first
 from gateway.model.jsonvalue import encode
 from gateway.sealing.cipher import damaged
+from gateway.service.core import pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.context import Context, Request
 from gateway.service.core.log import event_mac
@@ -22,6 +23,10 @@ from gateway.storage.tables import events, tasks
 SALT_BYTES = 16
 
 _T = TypeVar("_T")
+
+
+def defect(attempt: str) -> GatewayError:
+    return GatewayError(f"the gateway tried to {attempt}, and stopped itself; report this as a bug")
 
 
 @dataclass
@@ -46,28 +51,50 @@ class UnitOfWork:
 
         self.policy: str | None = None
         """The digest of the policy that was asked."""
-        self.gated = False
-        """The commit takes its place in the tenant's one order of decisions, and a rollback blocks it."""
-        self.witnessed = False
-        """It spends or withdraws authority, so the witness hears of it before the caller does."""
+        self.allows: dict[str, str] = {}
+        """The operations that it allowed, by the id of the decision's event."""
+        self.spent: set[str] = set()
+        """Those of the allows that have released something."""
+        self.by_holder = False
+        """The call showed the task's present lease."""
         self.restoring = False
         self.deadline = math.inf
         """When a token or an approval that this run has counted on expires."""
         self.writes: list[Callable[[Transaction], object]] = []
         self.afterwards: list[Callable[[], object]] = []
         """Run after the commit and before the answer."""
+        self.undo: Callable[[UnitOfWork], None] | None = None
+        """A use case that takes this one back if it cannot be witnessed."""
+        self.withdrawals: dict[str, dict[str, Any]] = {}
+        """For the witness, by id: revocations, legal holds and erasures."""
         self.events: list[dict[str, Any]] = []
         self.families: dict[str, Family] = {}
         self.tasks: dict[str, OpenTask] = {}
 
         self._memory = memory
+        self._witnessed = False
+        self._checked: list[OpenTask] = []
         self._reads: list[tuple[Callable[[Transaction], list[Row]], list[Row]]] = []
         self._encrypted_chunks: dict[str, dict[str, bytes]] = {}
 
-    def once(self, key: Hashable, work: Callable[[], _T]) -> _T:
+    @property
+    def witnessed(self) -> bool:
+        """An event spends or withdraws authority, so the witness hears of it before the caller does."""
+        return self._witnessed
+
+    @property
+    def gated(self) -> bool:
+        """The commit takes its place in the tenant's one order of decisions, and a rollback blocks it."""
+        return self._witnessed or self.policy is not None
+
+    @property
+    def changed_tasks(self) -> list[OpenTask]:
+        return [task for task in self.tasks.values() if task.changed]
+
+    def once(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         """Do slow work in the first run only. `key` must name all that its result depends on."""
         if key not in self._memory.results:
-            self._memory.results[key] = work()
+            self._memory.results[key] = compute()
         result: _T = self._memory.results[key]
         return result
 
@@ -85,59 +112,94 @@ class UnitOfWork:
         self._reads.append((query, rows))
         return rows
 
-    def find_task(self, name: str, *, checked: bool = True) -> OpenTask | None:
+    def find_task(self, name: str) -> OpenTask | None:
         tenant = self.tenant.name
         rows = self.rows(lambda tx: [row] if (row := tasks.find(tx, tenant, name)) else [])
         if not rows:
             return None
-        task = self.open_task(rows[0], checked=checked)
+        task = self.open_task(rows[0])
         if task.authority.status == "deleted":
-            raise damaged("task record")
+            raise pins.put_back()
         return task
 
-    def task(self, *, checked: bool = True) -> OpenTask:
+    def task(self) -> OpenTask:
         """The task in the call's path."""
-        task = self.find_task(self.path["task"], checked=checked)
+        task = self.find_task(self.path["task"])
         if task is None:
             raise NotFound("this tenant has no task with that id; check it, or start the task", code="task_not_found")
         return task
 
+    def task_with_uid(self, uid: str) -> OpenTask | None:
+        """A deleted one too, but not one that is erased."""
+        tenant = self.tenant.name
+        if uid not in self.tasks:
+            for row in self.rows(lambda tx: [one] if (one := tasks.by_uid(tx, tenant, uid)) and one.record else []):
+                self.open_task(row)
+        return self.tasks.get(uid)
+
+    def earlier_tasks(self, name: str) -> list[OpenTask]:
+        """The deleted tasks of an id that no task has now."""
+        tenant = self.tenant.name
+        found = [self.open_task(row) for row in self.rows(lambda tx: tasks.deleted(tx, tenant, name))]
+        if not set(pins.named(self.tenant, name)) <= {task.uid for task in found if task.authority.status == "deleted"}:
+            raise pins.put_back()
+        return found
+
+    def members(self, family: str, *, checked: bool = True) -> list[OpenTask]:
+        """All of a family's tasks, deleted ones too. There are none once it is erased."""
+        tenant = self.tenant.name
+        rows = self.rows(lambda tx: tasks.in_family(tx, tenant, family))
+        found = [self.open_task(row, checked=checked) for row in rows if row.wrapped_key is not None]
+        if checked and found and len(found) < (found[0].family.record.tasks or 0):
+            raise pins.put_back()
+        return found
+
     def open_task(self, row: Row, *, checked: bool = True) -> OpenTask:
+        """Only a repair opens one that is not `checked`, whose records may be older ones."""
         if row.uid not in self.tasks:
-            task = self.tasks[row.uid] = self.glance_at(row, checked=checked)
-            self.families[row.family] = task.family
+            task = self.glance_at(row)
+            if checked:
+                pins.require_current(self.tenant, task)
+                self._checked.append(task)
+            self.tasks[row.uid], self.families[row.family] = task, task.family
         return self.tasks[row.uid]
 
-    def glance_at(self, row: Row, *, checked: bool = True) -> OpenTask:
-        """Open a task only to show it. Nothing is locked for it, and no change to it is written."""
-        family = self.families.get(row.family)
-        if family is None:
-            cipher = self.context.data_keys.cipher(row.wrapped_key, self.tenant.name, row.family)
-            shared = FamilyRecord.decrypted(cipher, "family record", "", row.shared)
-            family = Family(self.tx, self.chunk_store, row.family, cipher, shared)
+    def check_pins_at_commit(self, opened: list[OpenTask]) -> None:
+        self._checked += opened
+
+    def glance_at(self, row: Row) -> OpenTask:
+        """Open a task only to show or examine it. Its pins are not checked, and no change to it is written."""
+        family = self.families.get(row.family) or self.family_in(row)
         record = TaskRecord.decrypted(family.cipher, "task record", row.uid, row.record)
-        if record.name != row.name or (checked and record.family_version > family.record.version):
+        if record.name != row.name:
             raise damaged("task record")
         task = OpenTask(self.tx, row.uid, family, record)
         if record.generation < self.tenant.record.generation:
             # A restore is acknowledged once for the tenant, and reaches each task as it is next opened.
             record.generation = self.tenant.record.generation
+            record.paused_by_restore = record.paused_by_restore or record.status == "active" or None
             task.stop_for_review()
         return task
 
-    def new_family(self, origin: str) -> Family:
-        family_id = new_id("fm")
+    def family_in(self, row: Row) -> Family:
+        cipher = self.context.data_keys.cipher(row.wrapped_key, self.tenant.name, row.family)
+        record = FamilyRecord.decrypted(cipher, "family record", "", row.shared)
+        return Family(self.tx, self.chunk_store, row.family, cipher, record)
+
+    def new_family(self, origin: str, family_id: str | None = None) -> Family:
+        family_id = family_id or new_id("fm")
         wrapped, cipher = self.context.data_keys.new(self.tenant.name, family_id)
-        record = FamilyRecord(origin=origin)
+        record = FamilyRecord(origin=origin, tasks=0)
         self.families[family_id] = Family(self.tx, self.chunk_store, family_id, cipher, record, wrapped)
         return self.families[family_id]
 
-    def new_task(self, family: Family, **fields: Any) -> OpenTask:
-        generation = self.tenant.record.generation
-        record = TaskRecord(generation=generation, created_at=self.now, updated_at=self.now, **fields)
-        uid = new_id("tk")
+    def new_task(self, family: Family, uid: str | None = None, **fields: Any) -> OpenTask:
+        times = {"generation": self.tenant.record.generation, "created_at": self.now, "updated_at": self.now}
+        uid = uid or new_id("tk")
         family.changed = True  # so that a sweep which has not seen this task starts again
-        self.tasks[uid] = OpenTask(self.tx, uid, family, record, new=True)
+        if family.record.tasks is not None:
+            family.record.tasks += 1
+        self.tasks[uid] = OpenTask(self.tx, uid, family, TaskRecord.model_validate(times | fields), new=True)
         return self.tasks[uid]
 
     def retry_mac(self, family: Family, *about: object) -> str | None:
@@ -171,6 +233,7 @@ class UnitOfWork:
             members["commitment"] = commitment(salt, text)
             sealed = (about.family if about else self.tenant).cipher.encrypt("event detail", event_id, salt + text)
         leaf = Event(id=event_id, type=kind, time=timestamp(self.now), source=self.request.source, **members).leaf()
+        self._witnessed |= is_witnessed_first(kind, members.get("decision"))
         self.events.append(
             {
                 "tenant": self.tenant.name,
@@ -206,6 +269,11 @@ class UnitOfWork:
             tasks.lock_family(tx, family)
         if any(query(tx) != rows for query, rows in self._reads) or self.context.clock() >= self.deadline:
             return False
+        try:  # the pins that count are those of the tenant's record that the witness is about to be compared with
+            for task in self._checked if self.gated else ():
+                pins.require_current(self.tenant, task)
+        except IntegrityError:
+            return False
         return self.policy is None or self.policy == self.context.policy.current_digest()
 
     def write(self, tx: Transaction) -> None:
@@ -216,7 +284,12 @@ class UnitOfWork:
                 self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
         for family_id, sealed in self._encrypted_chunks.items():
             self.chunk_store.put(tx, family_id, sealed)
+        # New rows go last, since one can take the id of a task that this commit deletes or erases.
         for task in self.tasks.values():
-            task.store(tx, self.tenant.name)
+            if not task.new:
+                task.store(tx, self.tenant.name)
         for write in self.writes:
             write(tx)
+        for task in self.tasks.values():
+            if task.new:
+                task.store(tx, self.tenant.name)

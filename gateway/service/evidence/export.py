@@ -36,13 +36,12 @@ def export(work: UnitOfWork, ask: Export) -> Iterator[bytes]:
         # Inputs quote records and arguments. Those leave only with an allow, even for whoever holds the keys.
         decision = require(work, "export_inputs", None, facts, **about).id
     elif work.request.beside_keys:
-        decision, work.gated = None, True
+        decision = None
     else:
         decision = require(work, "export", None, facts, **about).id
     if ask.task is not None and not known:
         raise NotFound("this tenant never had a task with that id; check it, and the tenant", code="task_not_found")
     event_id = work.emit("export", None, decision=decision, operation="export_inputs" if ask.inputs else None, **about)
-    work.witnessed = True
 
     furnish: Furnish = InputReader(work.context, work.tenant, ask.task).furnish if ask.inputs else iter
     if ask.task is None:
@@ -82,7 +81,6 @@ def _record_cover(exporting: UnitOfWork, task: str, covers: Coverage) -> tuple[T
     def use_case(work: UnitOfWork) -> tuple[Tenant, str]:
         if work.tenant.record.generation != exporting.tenant.record.generation:
             raise Unavailable("the database was restored during the export; export again")
-        work.gated = work.witnessed = True
         return work.tenant, work.emit("export", None, operation="cover", task=task, covers=covers)
 
     return commit.run(exporting.context, Request.by_gateway(exporting.tenant.name, exporting.request.call), use_case)

@@ -140,7 +140,6 @@ def _carry_out(work: UnitOfWork) -> _Plan | None:
     task = work.find_task(work.path["task"])
     if task is None or (plan := _plan(work, task)) is None:
         return None
-    work.gated = work.witnessed = True
     if plan.whole:
         removal.remove(work, task, reasons=["retention"])
         return plan

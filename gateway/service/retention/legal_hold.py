@@ -1,10 +1,10 @@
 """Archiving a task and putting it on legal hold. Both are an operator's word, in the task's sealed record."""
 
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 from gateway.model.encoding import new_id
-from gateway.model.errors import Conflict
+from gateway.model.errors import Conflict, IntegrityError
 from gateway.model.requests import SetRetention
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.context import GATEWAY
@@ -12,8 +12,6 @@ from gateway.service.core.decisions import require
 from gateway.service.core.redact_input import clean_note, note_detail
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.views import summary
-from gateway.storage.database.transactions import Row, Transaction
-from gateway.storage.tables import tasks
 
 _CHANGES = {"legal_hold": ("hold_lifted", "hold_placed"), "archived": ("unarchived", "archived")}
 
@@ -27,10 +25,9 @@ def set_retention(work: UnitOfWork, ask: SetRetention) -> dict[str, Any]:
         setattr(task.authority, kind, hold_id if wanted else None)
         if hold_id is not None:
             entry = {"task_uid": task.uid, "keeps": kind} | ({} if wanted else {"lifted_at": work.now})
-            work.afterwards.append(partial(work.context.witness.withdraw, work.tenant.name, {hold_id: entry}))
+            work.withdrawals[hold_id] = entry
     event = {"operation": "set_retention", "reasons": [_CHANGES[kind][wanted] for kind, wanted in asked.items()]}
     work.emit("steer", task, note_detail(clean_note(work)), decision=allowed.id, **event)
-    work.witnessed = True
     return summary(task)
 
 
@@ -49,13 +46,8 @@ def reapply(work: UnitOfWork, witnessed: dict[str, Any]) -> None:
     for hold_id, entry in witnessed.items():
         if (kind := entry.get("keeps")) not in _CHANGES or "lifted_at" in entry:
             continue
-        for row in work.rows(partial(_row, work.tenant.name, entry["task_uid"])):
-            task = work.open_task(row)
-            if task.authority.status != "deleted" and getattr(task.authority, kind) != hold_id:
+        with suppress(IntegrityError):  # retention removes nothing of a damaged task
+            task = work.task_with_uid(entry["task_uid"])
+            if task and task.authority.status != "deleted" and getattr(task.authority, kind) != hold_id:
                 setattr(task.authority, kind, hold_id)
                 work.emit("steer", task, operation="set_retention", actor=GATEWAY, reasons=[_CHANGES[kind][True]])
-
-
-def _row(tenant: str, uid: str, tx: Transaction) -> list[Row]:
-    row = tasks.by_uid(tx, tenant, uid)
-    return [row] if row is not None and row.wrapped_key is not None else []

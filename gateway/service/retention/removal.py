@@ -9,7 +9,7 @@ from gateway.model.requests import Prune
 from gateway.model.transport import Call
 from gateway.sealing import tree
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, checkpoints, commit, ledger
+from gateway.service.core import actions, checkpoints, commit, ledger, pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import Context, Request
@@ -17,7 +17,7 @@ from gateway.service.core.decisions import require
 from gateway.service.core.facts import checkpoint_facts
 from gateway.service.core.work import UnitOfWork
 from gateway.service.retention.legal_hold import require_no_hold
-from gateway.service.tasks.steering import close
+from gateway.storage.database.transactions import Transaction
 from gateway.storage.tables import checkpoints as checkpoint_rows
 from gateway.storage.tables import families, tasks
 
@@ -45,7 +45,6 @@ def prune(work: UnitOfWork, ask: Prune) -> dict[str, Any]:
             ended = actions.go_back_to(task, new_head.claimed)
         checkpoints.set_head(task, "", head)
     drop(work, task, doomed, decision=allowed.id, approvals=ended or None)
-    work.witnessed = True
     return {"pruned": [checkpoint.id for checkpoint in doomed], "checkpoint_id": task.authority.head}
 
 
@@ -72,11 +71,10 @@ def delete(work: UnitOfWork, _: None) -> None:
 
 def remove(work: UnitOfWork, task: OpenTask, **event: Any) -> None:
     """The record stays, with the family's ledger, for an owner who starts the same task again."""
-    ended = close(task)
+    ended = actions.close(task)
     task.authority.status, task.authority.instruction, task.authority.tags = "deleted", None, []
     work.writes.append(lambda tx: checkpoint_rows.mark_all_pruned(tx, task.uid))
     work.emit("delete", task, approvals=ended, **event)
-    work.witnessed = True
     _sweep_afterwards(work, task.family)
 
 
@@ -89,8 +87,10 @@ def erase(work: UnitOfWork, _: None) -> None:
     one_of_each_family = {task.family.id: task for task in named}.values()
     decisions = [require(work, "erase", task).id for task in one_of_each_family]
     for task, decision in zip(one_of_each_family, decisions, strict=True):
-        for member in members(work, task.family.id):
+        for member in work.members(task.family.id):
             require_no_hold(member)
+            if member.authority.status != "deleted":  # in case its key is ever put back
+                member.authority.status = "terminated"
             work.emit("erase", member, decision=decision if member is task else None)
         erase_family(work, task.family.id)
 
@@ -104,10 +104,15 @@ def erase_family(work: UnitOfWork, family: str) -> None:
         except GatewayError as error:  # the key is destroyed all the same
             log.warning("what is left of the erased %s waits for `gateway retention run`: %s", family, error.code)
 
-    work.writes.append(lambda tx: tasks.erase_family(tx, tenant, family))
-    # Before the commit, because afterwards no retry could find the task to tell the witness of it.
-    work.writes.append(lambda _: context.witness.withdraw(tenant, {family: {"erased": True}}))
-    work.witnessed = True
+    def destroy_key(tx: Transaction) -> None:
+        for row in tasks.in_family(tx, tenant, family):
+            pins.forget_name(work.tenant, row.name, row.uid)
+        tasks.erase_family(tx, tenant, family)
+
+    if family in work.families:
+        work.families[family].erased = True
+    work.writes.append(destroy_key)
+    work.withdrawals[family] = {"erased": True}
     work.afterwards.append(free_chunks)
 
 
@@ -121,17 +126,11 @@ def finish_erasure(context: Context, family: str) -> None:
         tasks.update_family(tx, family, untidy=False)
 
 
-def members(work: UnitOfWork, family: str) -> list[OpenTask]:
-    tenant = work.tenant.name
-    rows = work.rows(lambda tx: tasks.in_family(tx, tenant, family))
-    return [work.open_task(row) for row in rows if row.wrapped_key is not None]
-
-
 def sweep(context: Context, tenant: str, family_id: str) -> int:
     """Delete the family's chunks that no checkpoint, action or result needs. Returns how many."""
 
     def use_case(work: UnitOfWork) -> int:
-        relatives = members(work, family_id)
+        relatives = work.members(family_id)
         if not relatives or not relatives[0].family.record.unswept:
             return 0
         family, store = relatives[0].family, context.storage.chunks
@@ -165,6 +164,8 @@ def ledger_roots(family: Family) -> Iterator[str]:
             yield value[0]
     for effect in ledger.every(family):
         yield from filter(None, (effect.action.chunk, effect.result))
+        if rejection := effect.undo and effect.undo.rejection:
+            yield from filter(None, (rejection.action.chunk, rejection.note))
 
 
 def record_roots(task: OpenTask) -> Iterator[str]:

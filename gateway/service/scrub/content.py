@@ -8,7 +8,6 @@ from gateway.sealing import tree
 from gateway.sealing.cipher import damaged
 from gateway.service.core import checkpoints
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.compromised_keys import Distrusted, require_trusted_seal
 from gateway.service.core.work import UnitOfWork
 from gateway.service.retention import removal
 from gateway.service.scrub.events import LogNotes
@@ -72,9 +71,9 @@ class ContentCheck:
                 raise damaged("checkpoint")
             manifest = checkpoints.verified_manifest(work, task, row)
             if not row.pruned:
-                require_trusted_seal(work, row)
+                checkpoints.require_trusted_seal(work, row)
             fault = self._against_log(task, row)
-        except Distrusted:
+        except checkpoints.CompromisedSeal:
             fault = "was sealed by a key that is marked as compromised"
         except IntegrityError:
             fault = "is missing, or fails its seal"
@@ -129,4 +128,4 @@ def _roots_now(checkpoint: str, work: UnitOfWork, task: OpenTask) -> tuple[str, 
 def _opened(work: UnitOfWork, uid: str) -> OpenTask | None:
     """None if it has been erased since its records were checked."""
     row = tasks.by_uid(work.tx, work.tenant.name, uid)
-    return None if row is None or row.wrapped_key is None else work.glance_at(row, checked=False)
+    return None if row is None or row.wrapped_key is None else work.glance_at(row)

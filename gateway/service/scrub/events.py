@@ -22,6 +22,7 @@ from gateway.storage.database.transactions import Row
 from gateway.storage.tables import events, tasks
 
 _PAGE = 500
+_CHANGE_THE_LEDGER = {"effect_start", "effect_outcome", "effect_lost", "undo"}
 _RESTORE = "restore the database from a backup, and find out who can write to it"
 
 
@@ -44,7 +45,7 @@ class LogNotes:
         self._sealed, self._found = EventCounts(tenant.record.tally), EventCounts()
         self._tasks = Table("qqqqq??")
         self._checkpoints = Table("?")  # uid and id: pruned
-        self._effects = Table("?d")  # keyed hash: done, and when it started if it has no outcome since
+        self._effects = Table("?dq")  # keyed hash: done, when it started if it has no outcome since, and its starts
 
     def task(self, uid: str) -> Logged:
         return Logged(*self._tasks.get(uid) or ())
@@ -58,13 +59,13 @@ class LogNotes:
         row = self._checkpoints.get([uid, checkpoint])
         return None if row is None else bool(row[0])
 
-    def is_caught_up(self, mark: str, entry: EffectRecord) -> bool:
+    def is_caught_up(self, mac: str, entry: EffectRecord) -> bool:
         """Whether the log knows this effect, and knows nothing later of it than the ledger does."""
-        if (row := self._effects.get(mark)) is None:
+        done, started_at, starts = self._effects.get(mac) or (False, 0, 0)
+        if not starts:
             return False
-        done, started_at = row
         missed_a_start = entry.status == "failed" and entry.started_at < started_at - 0.002
-        return entry.status == "done" or not (done or missed_a_start)
+        return entry.status == "done" or bool(entry.lost) or not (done or missed_a_start)
 
     def note(self, event: dict[str, Any]) -> None:
         uid, kind = event["task_uid"], event["type"]
@@ -74,7 +75,7 @@ class LogNotes:
             self.intact = False
         else:
             self._found.add(uid.encode())
-        new_effect = kind in ("effect_start", "effect_outcome") and self._note_effect(event)
+        new_effects = self._note_effect(event) if "effect" in event and kind in _CHANGE_THE_LEDGER else 0
         if kind == "save":
             self._checkpoints.put([uid, event["checkpoint"]], False)
         for checkpoint in event.get("checkpoints", ()) if kind == "prune" else ():
@@ -85,17 +86,21 @@ class LogNotes:
             max(before.epoch, event.get("epoch", 0)),
             before.events + (not repeats),
             before.saves + (kind == "save" and not repeats),
-            before.effects + new_effect,
+            before.effects + new_effects,
             before.deleted or kind == "delete",
             before.erased or kind == "erase",
         )
 
-    def _note_effect(self, event: dict[str, Any]) -> bool:
-        known = self._effects.get(event["effect"])
-        if not event.get("repeat") or known is None:
-            started_at = from_timestamp(event["time"]) if event["type"] == "effect_start" else 0
-            self._effects.put(event["effect"], event["outcome"] == "done" or bool(known and known[0]), started_at)
-        return known is None
+    def _note_effect(self, event: dict[str, Any]) -> int:
+        """Returns by how many the family's effects have grown."""
+        kind = event["type"]
+        done, started_at, before = self._effects.get(event["effect"]) or (False, 0, 0)
+        starts = before - 1 if kind == "undo" else max(1, before + (kind == "effect_start" and not event.get("repeat")))
+        if not event.get("repeat"):
+            started_at = from_timestamp(event["time"]) if kind == "effect_start" else 0
+        done = kind != "effect_lost" and (done or event["outcome"] == "done")
+        self._effects.put(event["effect"], done, started_at, max(0, starts))
+        return int(starts > 0) - int(before > 0)
 
 
 def check_log(run: Run, tenant: Tenant) -> LogNotes:

@@ -14,6 +14,7 @@ FINDINGS_KEPT = 1000
 
 Code = Literal[
     "rollback",
+    "witness_incomplete",
     "tenant_damaged",
     "log_damaged",
     "event_damaged",

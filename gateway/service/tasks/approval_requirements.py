@@ -4,13 +4,13 @@ from gateway.model.decision import ActionNeeds
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.service.core import actions
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.facts import Facts, policy_input
+from gateway.service.core.facts import Facts, action_facts, policy_input
 from gateway.service.core.work import UnitOfWork
 
 
 def guarded_actions(work: UnitOfWork, task: OpenTask) -> list[tuple[Facts, ActionNeeds]]:
     refs = actions.listed(task)
-    listed = [actions.action_facts(work, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
+    listed = [action_facts(work, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
     if not listed:
         return []
     needs = work.context.policy.decide(policy_input(work, "view", task, {"actions": listed})).needs

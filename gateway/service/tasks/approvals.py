@@ -9,10 +9,11 @@ from gateway.model.requests import Approve, Reject
 from gateway.service.core import actions, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
-from gateway.service.core.facts import Facts
+from gateway.service.core.facts import Facts, action_facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
 from gateway.service.core.redact_input import clean_note, note_detail
 from gateway.service.core.work import UnitOfWork
+from gateway.service.tasks.forks import follow_family
 
 
 def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
@@ -57,7 +58,6 @@ def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
         task.index.put("approved", request, value=list(actions.shown_approval(approval).items()))
     task.reviewed("approve", approver, work.now)
     work.emit("approval", task, note_detail(clean_note(work)), decision=allowed.id, approvals=[approval.id])
-    work.witnessed = True
     return actions.shown_approval(approval)
 
 
@@ -75,7 +75,6 @@ def withdraw(work: UnitOfWork, _: None) -> None:
     ended = [given.id for given in approvals if (given.digest, given.approver) == (named.digest, named.approver)]
     task.authority.approvals = [given for given in approvals if given.id not in ended]
     work.emit("withdrawal", task, decision=allowed.id, approvals=ended)
-    work.witnessed = True
 
 
 def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
@@ -104,12 +103,31 @@ def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
     task.reviewed("reject", identity, work.now)
     ended = actions.end_approvals(task, [digest])
     work.emit("rejection", task, note_detail(note), decision=allowed.id, approvals=ended or None)
-    work.witnessed = True
+    if not retracts:
+        _reject_in_family(work, task, rejection)
     return actions.shown_rejection(task, rejection)
 
 
+def _reject_in_family(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> None:
+    """Tasks that have ended get it too, since they can be forked or started again."""
+    digest = rejection.action.digest
+    for relative in work.members(task.family.id):
+        if relative is task:
+            continue
+        record, earlier = relative.authority, actions.rejection_of(relative, digest)
+        asked = any(ref.digest == digest for ref in record.declared + record.requested)
+        copy = rejection.model_copy()
+        if record.owner != task.authority.owner:
+            copy.note, copy.unseen = None, not (asked or (earlier and not earlier.unseen)) or None
+        actions.forget_rejection(relative, digest)
+        record.rejections.append(copy)
+        record.requested = [ref for ref in record.requested if ref.digest != digest]
+        ended = actions.end_approvals(relative, [digest])
+        follow_family(work, relative, "reject", "rejected_in_family", approvals=ended or None)
+
+
 def _facts(work: UnitOfWork, task: OpenTask, ref: ActionRef | None) -> Facts:
-    return {"action": None if ref is None else actions.action_facts(work, task, ref.digest, task.family.get(ref.chunk))}
+    return {"action": None if ref is None else action_facts(work, task, ref.digest, task.family.get(ref.chunk))}
 
 
 def _not_pending() -> InvalidValue:

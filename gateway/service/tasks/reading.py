@@ -1,20 +1,19 @@
 """Looking at checkpoints: gated and logged like a resume, but the task stays with its holder."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from gateway.model import limits
-from gateway.model.errors import Gone, IntegrityError, NotFound
+from gateway.model.errors import IntegrityError
 from gateway.model.jsonvalue import decode, encode
 from gateway.model.requests import Diff, History, Inspect
 from gateway.sealing.cipher import damaged
 from gateway.service.core import checkpoints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.decisions import require
+from gateway.service.core.decisions import require, telling_only_viewers
 from gateway.service.core.facts import checkpoint_facts
+from gateway.service.core.release import release
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.differences import differences
 
@@ -22,32 +21,21 @@ _SCANNED_PER_PAGE = 2000
 _CHECKPOINT_ID = re.compile(r"ck_[0-9a-f]{24}")
 
 
-@contextmanager
-def telling_only_viewers(work: UnitOfWork, task: OpenTask) -> Iterator[None]:
-    """Which checkpoints a task has is not for strangers to find out by asking."""
-    try:
-        yield
-    except (NotFound, Gone):
-        require(work, "view", task, {"actions": []})
-        raise
-
-
 def inspect(work: UnitOfWork, ask: Inspect) -> dict[str, Any]:
     task, wanted = work.task(), work.path["checkpoint"]
     with telling_only_viewers(work, task):
         checkpoint = checkpoints.load(work, task, _latest(work, task, ask) if wanted == "latest" else wanted)
-    _allow_read(work, "inspect", task, [checkpoint])
-    return checkpoints.described(work, task, checkpoint, state=True)
+    allowed = require(work, "inspect", task, checkpoint_facts(task, checkpoint))
+    return release(work, allowed, checkpoint).checkpoints[0]
 
 
 def history(work: UnitOfWork, ask: History) -> dict[str, Any]:
     task = work.task()
     page, after = _page(work, task, ask)
-    _allow_read(work, "history", task, [entry for entry in page if isinstance(entry, Checkpoint)])
-    shown = [
-        checkpoints.described(work, task, entry, state=ask.state) if isinstance(entry, Checkpoint) else entry
-        for entry in page
-    ]
+    sound = [entry for entry in page if isinstance(entry, Checkpoint)]
+    allowed = require(work, "history", task, checkpoint_facts(task, *sound))
+    released = iter(release(work, allowed, *sound, state=ask.state).checkpoints)
+    shown = [next(released) if isinstance(entry, Checkpoint) else entry for entry in page]
     return {"checkpoints": shown, "next": after}
 
 
@@ -55,19 +43,13 @@ def diff(work: UnitOfWork, ask: Diff) -> dict[str, Any]:
     task = work.task()
     with telling_only_viewers(work, task):
         pair = [checkpoints.load(work, task, wanted) for wanted in (ask.old, ask.new)]
-    _allow_read(work, "diff", task, pair)
+    allowed = require(work, "diff", task, checkpoint_facts(task, *pair))
+    old, new = release(work, allowed, *pair, attachments=False).checkpoints
 
-    def content(checkpoint: Checkpoint) -> dict[str, Any]:
-        state = decode(checkpoints.read_value(work, task, checkpoint.manifest.state).data)
-        return {"state": state, "record": checkpoint.claimed, "metadata": checkpoint.about.get("metadata", {})}
+    def content(shown: dict[str, Any]) -> dict[str, Any]:
+        return {"state": decode(shown["state"].data), "record": shown["record"], "metadata": shown["metadata"]}
 
-    return {"differences": work.once("differences", lambda: list(differences(content(pair[0]), content(pair[1]))))}
-
-
-def _allow_read(work: UnitOfWork, operation: str, task: OpenTask, wanted: list[Checkpoint]) -> None:
-    allowed = require(work, operation, task, checkpoint_facts(task, *wanted))
-    ids = [checkpoint.id for checkpoint in wanted]
-    work.emit("read", task, operation=operation, decision=allowed.id, checkpoints=ids)
+    return {"differences": work.once("differences", lambda: list(differences(content(old), content(new))))}
 
 
 def _latest(work: UnitOfWork, task: OpenTask, ask: Inspect) -> str:

@@ -1,11 +1,11 @@
-"""Saving a checkpoint, creating a task with its first, and attaching values to one."""
+"""Saving a checkpoint, and attaching values to one."""
 
-import hashlib
 from typing import Any
 
 from gateway.model import limits
 from gateway.model.encoding import b64url, new_id, timestamp
 from gateway.model.errors import Conflict, Fenced, Gone, IntegrityError, InvalidValue, NotFound, TooLarge
+from gateway.model.events import Attachments
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
@@ -14,14 +14,13 @@ from gateway.sealing.tree import Stored
 from gateway.service.core import actions, checkpoints, decisions, facts
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.compromised_keys import Distrusted
-from gateway.service.core.lease import require_good_standing, require_holder
+from gateway.service.core.lease import require_holder
 from gateway.service.core.records import LastSave
 from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
 from gateway.service.core.work import UnitOfWork
+from gateway.service.tasks import creation
 from gateway.service.validation import require_state_size
 from gateway.storage.tables import checkpoints as rows
-from gateway.storage.tables import tasks
 
 _Item = tuple[str, Any, bool]
 """An attachment's key, its redacted value, and whether it overwrites."""
@@ -37,10 +36,15 @@ def save(work: UnitOfWork, ask: Save) -> dict[str, Any]:
         return _save(work, task, ask, cleaner, _about(work, ask, cleaner), None)
 
     existing = work.find_task(work.path["task"])
-    if existing is not None and not _retries_creation(work, existing):
+    retry = existing is not None and _retries_creation(work, existing)
+    if (
+        existing is not None
+        and not retry
+        and (existing.authority.head or existing.authority.owner != work.caller.identity)
+    ):
         raise Fenced("the task exists, and this save has no lease; resume the task to get one, or pick another id")
     about = _about(work, ask, cleaner)
-    task, decision = (existing, None) if existing else _create(work, ask, about)
+    task, decision = (existing, None) if existing and retry else creation.create(work, ask, about, existing)
     return _save(work, task, ask, cleaner, about, decision) | {"lease": task.lease}
 
 
@@ -49,8 +53,8 @@ def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
     require_holder(work, task, ask.lease)
     keys = [item.key for item in ask.items]
     refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
-    _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
-    work.emit("attach", task)
+    attachments = _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
+    work.emit("attach", task, attachments=attachments)
     return {"redactions": cleaner.redactions}
 
 
@@ -62,8 +66,12 @@ def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
     ]
 
 
-def _attach(work: UnitOfWork, task: OpenTask, namespace: str, label: str, items: list[_Item]) -> None:
-    attached = checkpoints.attachment_names(task, namespace, label)
+def _attach(
+    work: UnitOfWork, task: OpenTask, namespace: str, label: str, items: list[_Item]
+) -> list[Attachments] | None:
+    """Returns what the event says of them."""
+    before = checkpoints.attachment_names(task, namespace, label)
+    attached = dict(before)
     for key, value, overwrite in items:
         if overwrite or key not in attached:
             stored = tree.store(task.family.chunks, value)
@@ -72,6 +80,13 @@ def _attach(work: UnitOfWork, task: OpenTask, namespace: str, label: str, items:
         raise TooLarge(f"a checkpoint may have {limits.ATTACHMENTS:,} attachments; put the rest in its state")
     require_state_size(sum(size for _, size in attached.values()), work.context.settings.limits, "the attachments")
     task.index.put("attached", namespace, label, value=attached)
+    replaced, saved = sum(attached[key] != value for key, value in before.items()), None
+    if replaced or work.request.call.route == "attach":
+        saved = task.index.get("label", namespace, label) or (
+            label if rows.find(work.tx, task.uid, _as_id(label)) else None
+        )
+    told = checkpoints.attachments_in_event(task, namespace, label, checkpoint=saved, replaced=replaced or None)
+    return [told] if told else None
 
 
 def _save(
@@ -93,15 +108,16 @@ def _save(
             spent = actions.declare(task, about.get("record", {}))
             record.instruction = None
             record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
+        if record.last_release is not None:
+            record.last_release.undo = None  # its lease is in use, so it was answered
         record.tags = about.get("tags", record.tags)
         record.agent_type = about.get("agent", {}).get("type", record.agent_type)
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
-        checkpoint = checkpoints.seal(
-            work, task, about, decision, **place, state=state.name, saved_at=timestamp(work.now), approvals=spent
-        )
+        event: dict[str, Any] = {"decision": decision, "approvals": spent or None}
         if ask.attach:
-            label = checkpoint.label if ask.attach.label is None else ask.attach.label
-            _attach(work, task, ask.namespace, label, items)
+            label = next(label for label in (ask.attach.label, ask.label, checkpoint_id) if label is not None)
+            event["attachments"] = _attach(work, task, ask.namespace, label, items)
+        checkpoint = checkpoints.seal(work, task, about, event, **place, state=state.name, saved_at=timestamp(work.now))
     return {
         "checkpoint_id": checkpoint.id,
         "seq": checkpoint.seq,
@@ -149,7 +165,7 @@ def _earlier_base(work: UnitOfWork, task: OpenTask, checkpoint_id: str) -> LastS
         base = checkpoints.load(work, task, checkpoint_id)
     except (Gone, NotFound):
         raise _unusable("the base checkpoint is gone") from None
-    except Distrusted:
+    except checkpoints.CompromisedSeal:
         raise _unusable("the base checkpoint was sealed by a compromised key") from None
     # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
     if not _seen_by_holder(task, base):
@@ -184,8 +200,8 @@ def _rules(work: UnitOfWork) -> str:
 
 def _checkpoint_id(work: UnitOfWork, task: OpenTask) -> str:
     """A retry arrives at the same id, so no table of keys is needed to recognise it."""
-    mark = work.retry_mac(task.family, task.uid)
-    return new_id("ck") if mark is None else f"ck_{mark}"
+    mac = work.retry_mac(task.family, task.uid)
+    return new_id("ck") if mac is None else f"ck_{mac}"
 
 
 def _saved_before(
@@ -203,38 +219,12 @@ def _saved_before(
 
 
 def _retries_creation(work: UnitOfWork, task: OpenTask) -> bool:
-    if task.authority.epoch != 1 or not task.accepts_lease(task.lease) or work.caller.identity != task.authority.holder:
+    """Only until the first lease ends."""
+    record = task.authority
+    if record.lease_checkpoint or not task.accepts_lease(task.lease) or work.caller.identity != record.holder:
         return False
     first = rows.find(work.tx, task.uid, _checkpoint_id(work, task))
-    if first is None or checkpoints.verified_manifest(work, task, first).seq != 1:
+    if first is None or checkpoints.verified_manifest(work, task, first).seq != record.lease_seq + 1:
         return False
-    require_good_standing(work)
+    require_holder(work, task, task.lease)
     return True
-
-
-def _create(work: UnitOfWork, ask: Save, about: dict[str, Any]) -> tuple[OpenTask, str]:
-    name, caller = work.path["task"], work.caller
-    refuse_secret_ids(work, task_id=name, scope=ask.scopes)
-    if ask.namespace:
-        raise InvalidValue("a task's first checkpoint is the one it resumes from; save it without a namespace")
-    scopes = sorted(set(caller.scopes if ask.scopes is None else ask.scopes))
-    asked = {"request": {"task_id": name, "scopes": scopes}, "claimed": facts.claims(about, about.get("tags", []))}
-    document = facts.policy_input(work, "create", None, asked)
-    decision = decisions.ask(work, document)
-    if not decision.allow:
-        decisions.record_decision(work, None, document, decision, task=name)
-
-    # An owner that deletes a task and starts it again gets the same ledger, so that nothing is paid twice.
-    tenant = work.tenant.name
-    deleted = (work.open_task(row) for row in work.rows(lambda tx: tasks.deleted(tx, tenant, name)))
-    own = [earlier for earlier in deleted if earlier.authority.owner == caller.identity]
-    earlier = max(
-        own, key=lambda earlier: (earlier.authority.updated_at, earlier.authority.family_version), default=None
-    )
-    origin = encode([work.context.keys.deployment, tenant, name, caller.identity.model_dump()])
-    family = earlier.family if earlier else work.new_family(hashlib.sha256(origin).hexdigest())
-    people = {"owner": caller.identity, "holder": caller.identity, "principals": caller.subjects}
-    task = work.new_task(family, name=name, scopes=scopes, **people)
-    if earlier:
-        task.inherit(earlier)
-    return task, decisions.record_decision(work, task, document, decision).id

@@ -1,48 +1,47 @@
 """Steering a task: pause, continue, rewind, hand off, end it, or change its scopes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gateway.model.errors import InvalidValue
-from gateway.model.events import Event
 from gateway.model.identity import Identity
-from gateway.model.requests import Complete, Handoff, NewOwner, Noted, Rewind, SetScopes
-from gateway.service.core import actions, checkpoints, log
+from gateway.model.requests import Complete, Handoff, NewOwner, Noted, Rewind, SetScopes, Stop
+from gateway.service.core import actions, checkpoints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
-from gateway.service.core.context import GATEWAY
-from gateway.service.core.decisions import Allowed, require
-from gateway.service.core.facts import checkpoint_facts
+from gateway.service.core.decisions import Allowed, require, telling_only_viewers
+from gateway.service.core.facts import Facts, checkpoint_facts
 from gateway.service.core.lease import require_lease
-from gateway.service.core.redact_input import clean_note, note_detail, refuse_secret_ids, refuse_token_as_subject
+from gateway.service.core.redact_input import clean_note, note_detail, refuse_secret_ids, secret_in
 from gateway.service.core.work import UnitOfWork
-from gateway.service.tasks.reading import telling_only_viewers
+from gateway.service.tasks import forks
+from gateway.service.tasks.revocations import refuse_secret_issuer
 from gateway.service.tasks.views import summary
-from gateway.storage.tables import checkpoints as checkpoint_rows
-from gateway.storage.tables import events
+from gateway.storage.tables import tasks
 
 
-def pause(work: UnitOfWork, _: Noted) -> dict[str, Any]:
-    task = work.task(checked=False)
-    pause_if_put_back(work, task)
-    allowed = require(work, "pause", task)
-    task.fence()
-    task.authority.status = "paused"
-    return _steered(work, task, allowed)
+def pause(work: UnitOfWork, ask: Stop) -> dict[str, Any]:
+    task = work.task()
+    allowed = require(work, "pause", task, _asked(ask))
+    task.pause()
+    return _steered(work, task, allowed) | _pause_forks(work, task, ask)
 
 
 def continue_(work: UnitOfWork, _: Noted) -> dict[str, Any]:
-    task = work.task()
+    return let_continue(work, work.task())
+
+
+def let_continue(work: UnitOfWork, task: OpenTask) -> dict[str, Any]:
     allowed = require(work, "continue", task)
-    task.authority.status = "active"
-    _instruct(work, task)
+    task.authority.status, task.authority.paused_by_restore = "active", None
+    _instruct(work, task, allowed)
     return _steered(work, task, allowed)
 
 
-def terminate(work: UnitOfWork, _: Noted) -> dict[str, Any]:
+def terminate(work: UnitOfWork, ask: Stop) -> dict[str, Any]:
     task = work.task()
-    allowed = require(work, "terminate", task)
+    allowed = require(work, "terminate", task, _asked(ask))
     task.authority.status = "terminated"
-    return _steered(work, task, allowed, approvals=close(task))
+    return _steered(work, task, allowed, approvals=actions.close(task)) | _pause_forks(work, task, ask)
 
 
 def complete(work: UnitOfWork, ask: Complete) -> dict[str, Any]:
@@ -51,7 +50,7 @@ def complete(work: UnitOfWork, ask: Complete) -> dict[str, Any]:
         require_lease(work, task, ask.lease)
     allowed = require(work, "complete", task)
     task.authority.status = "completed"
-    return _steered(work, task, allowed, approvals=close(task))
+    return _steered(work, task, allowed, approvals=actions.close(task))
 
 
 def rewind(work: UnitOfWork, ask: Rewind) -> dict[str, Any]:
@@ -59,13 +58,13 @@ def rewind(work: UnitOfWork, ask: Rewind) -> dict[str, Any]:
     with telling_only_viewers(work, task):
         target = checkpoints.load(work, task, ask.checkpoint_id)
     allowed = require(work, "rewind", task, checkpoint_facts(task, target), checkpoint=target.id)
-    require_main_line(target)
+    checkpoints.require_main_line(target)
     if work.caller.identity != task.authority.owner:
         _abandon_all_after(task, target)
     task.fence()
-    task.authority.status = "active"
+    task.authority.status, task.authority.paused_by_restore = "active", None
     checkpoints.set_head(task, "", target.id)
-    _instruct(work, task)
+    _instruct(work, task, allowed)
     ended = actions.go_back_to(task, target.claimed)
     return _steered(work, task, allowed, checkpoint=target.id, approvals=ended or None)
 
@@ -73,69 +72,43 @@ def rewind(work: UnitOfWork, ask: Rewind) -> dict[str, Any]:
 def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     task = work.task()
     to = ask.to if isinstance(ask.to, NewOwner) else NewOwner(subject=ask.to)
-    refuse_token_as_subject(work, to.issuer, to.subject, to.on_behalf_of)
     owner = Identity(issuer=to.issuer or task.authority.owner.issuer, subject=to.subject, on_behalf_of=to.on_behalf_of)
-    allowed = require(work, "handoff", task, {"request": {"to": owner.model_dump()}})
-    _instruct(work, task)
+    refuse_secret_issuer(work, to.issuer)
+    for subject in owner.subjects:
+        if secret_in(work, subject) and not tasks.count_of_party(work.tx, work.tenant.name, subject, owner.issuer):
+            raise InvalidValue(
+                "the new owner looks like a secret; give the token's `sub` and not the token, or, if this really is "
+                "the subject, have it start a task of its own first",
+                code="secret_in_id",
+            )
+    allowed = require(work, "handoff", task, _asked(ask, to=owner.model_dump()))
+    _instruct(work, task, allowed)
     task.fence()
-    task.authority.owner, task.authority.handed_off = owner, True
+    task.authority.owner, task.authority.handed_off, task.authority.inherited_until = owner, True, work.now
     task.add_principals(owner.subjects)
-    return _steered(work, task, allowed, target=owner)
+    return _steered(work, task, allowed, target=owner) | _pause_forks(work, task, ask)
 
 
 def set_scopes(work: UnitOfWork, ask: SetScopes) -> dict[str, Any]:
     task, scopes = work.task(), sorted(set(ask.scopes))
     refuse_secret_ids(work, scope=scopes)
-    allowed = require(work, "set_scopes", task, {"request": {"scopes": scopes}})
-    task.authority.scopes = scopes
+    allowed = require(work, "set_scopes", task, _asked(ask, scopes=scopes))
+    task.authority.scopes = task.authority.scope_limit = scopes
     task.authority.revision += 1
-    return _steered(work, task, allowed)
+    return _steered(work, task, allowed) | {"forks_changed": [] if ask.leave_forks else forks.cut_scopes(work, task)}
 
 
-def close(task: OpenTask) -> list[str] | None:
-    """Leave nothing for a holder or an approver to act on. Returns the approvals that ended."""
-    task.fence()
-    task.authority.declared, task.authority.requested, task.authority.started = [], [], []
-    return actions.end_approvals(task) or None
+def _asked(ask: Stop, **request: Any) -> Facts:
+    return {"request": request | ({"leave_forks": True} if ask.leave_forks else {})}
 
 
-def require_main_line(checkpoint: Checkpoint) -> None:
-    if checkpoint.namespace:
-        raise InvalidValue("a task cannot carry on from a checkpoint in a namespace; pick one that has none")
+def _pause_forks(work: UnitOfWork, task: OpenTask, ask: Stop) -> dict[str, Any]:
+    return {"forks_changed": [] if ask.leave_forks else forks.pause(work, task)}
 
 
-class Counts(NamedTuple):
-    """What a task's record must have reached."""
-
-    version: int
-    epoch: int
-    seq: int
-
-
-def pause_if_put_back(work: UnitOfWork, task: OpenTask, logged: Counts | None = None, found: str | None = None) -> bool:
-    """If the task's records are older than its events, bring their counts up to date and stop it for review.
-
-    A scrub reads the whole log, and so sees more than the task's own rows show. It gives the counts, and its reason.
-    """
-    record, family = task.authority, task.family
-    rows = events.after_version(work.tx, task.uid, record.version)
-    unseen = [Event.model_validate_json(row.leaf) for row in rows if log.is_authentic(work.tenant.cipher, row)]
-    if not (found or unseen) and record.family_version <= family.record.version:
-        return False
-    logged = logged or Counts(0, 0, 0)
-    record.version = max([record.version, logged.version, *(event.task_version or 0 for event in unseen)])
-    record.epoch = max([record.epoch, logged.epoch, *(event.epoch or 0 for event in unseen)])
-    record.seq = max(record.seq, logged.seq, checkpoint_rows.last_seq(work.tx, task.uid))
-    family.record.version, family.changed = max(family.record.version, record.family_version), True
-    task.stop_for_review()
-    work.emit("steer", task, operation="pause", actor=GATEWAY, reasons=[found or "records_put_back"])
-    work.gated = work.witnessed = True
-    return True
-
-
-def _instruct(work: UnitOfWork, task: OpenTask) -> None:
+def _instruct(work: UnitOfWork, task: OpenTask, allowed: Allowed) -> None:
     task.authority.instruction = clean_note(work) or task.authority.instruction
-    task.reviewed(work.request.call.route, work.caller.identity, work.now)
+    task.reviewed(allowed.operation, work.caller.identity, work.now)
 
 
 def _abandon_all_after(task: OpenTask, target: Checkpoint) -> None:
@@ -153,6 +126,5 @@ def _abandon_all_after(task: OpenTask, target: Checkpoint) -> None:
 
 def _steered(work: UnitOfWork, task: OpenTask, allowed: Allowed, **members: Any) -> dict[str, Any]:
     detail = note_detail(clean_note(work))
-    work.emit("steer", task, detail, operation=work.request.call.route, decision=allowed.id, **members)
-    work.witnessed = True
+    work.emit("steer", task, detail, operation=allowed.operation, decision=allowed.id, **members)
     return summary(task)

@@ -1,6 +1,7 @@
-"""Tasks' status and pending actions. Never their state."""
+"""Tasks' status, pending actions and effects. Never their state or results."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 from gateway.model.decision import ActionNeeds
@@ -10,7 +11,9 @@ from gateway.model.requests import ListTasks
 from gateway.service.core import actions, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
-from gateway.service.core.facts import Facts
+from gateway.service.core.effects import callers_effects
+from gateway.service.core.facts import Facts, action_facts
+from gateway.service.core.records import EffectRecord, RejectionRecord
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.approval_requirements import may_need_approval
 from gateway.storage.tables import tasks
@@ -25,7 +28,7 @@ _ASKED_PER_PAGE = 500
 def view(work: UnitOfWork, _: None) -> dict[str, Any]:
     task = work.task()
     listed = {ref.digest: task.family.get(ref.chunk) for ref in actions.listed(task)}
-    facts = [actions.action_facts(work, task, digest, action) for digest, action in listed.items()]
+    facts = [action_facts(work, task, digest, action) for digest, action in listed.items()]
     needs = require(work, "view", task, {"actions": facts}).decision.needs
     if not listed.keys() <= needs.keys():
         raise PolicyUnavailable("the policy does not say what the pending actions need; correct its `needs`")
@@ -33,11 +36,17 @@ def view(work: UnitOfWork, _: None) -> dict[str, Any]:
         "pending_actions": [
             _pending(work, task, listed[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
         ],
-        "rejections": [
-            actions.shown_rejection(task, entry) | {"ran_in": ledger.ran_in(work.tenant, task, entry.action.digest)}
-            for entry in task.authority.rejections
-        ],
+        "rejections": [_rejection(work, task, entry) for entry in task.authority.rejections if not entry.unseen],
+        "forks": _forks_of(work, task),
     }
+
+
+def list_effects(work: UnitOfWork, _: None) -> dict[str, Any]:
+    task = work.task()
+    require(work, "list_effects", task)
+    only_own = work.caller.identity == task.authority.owner and not _reviews(work)
+    found = callers_effects(work, task) if only_own else ledger.every(task.family)
+    return {"effects": [_shown_effect(task, entry) for entry in found]}
 
 
 def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
@@ -83,13 +92,39 @@ def summary(task: OpenTask) -> dict[str, Any]:
         "seq": record.seq,
         "created_at": timestamp(record.created_at),
         "updated_at": timestamp(record.updated_at),
-        "last_review": shown_review(task),
+        "last_review": task.shown_review(),
+        "forked_from": record.forked_from,
     }
 
 
-def shown_review(task: OpenTask) -> dict[str, Any] | None:
-    review = task.authority.last_review
-    return None if review is None else review.model_dump() | {"at": timestamp(review.at)}
+def _reviews(work: UnitOfWork) -> bool:
+    """Only approvers and operators learn what other tasks did. An agent could ask about payments that it guesses."""
+    caller = work.caller
+    return caller.identity.on_behalf_of is None and not {"approver", "operator"}.isdisjoint(caller.roles)
+
+
+def _forks_of(work: UnitOfWork, task: OpenTask) -> list[str]:
+    found = []
+    for row in tasks.in_family(work.tx, work.tenant.name, task.family.id) if task.family.record.tasks != 1 else ():
+        with suppress(IntegrityError):
+            record = work.glance_at(row).authority
+            if record.forked_from == task.name and record.status != "deleted" and row.uid != task.uid:
+                found.append(record.name)
+    return sorted(found)
+
+
+def _shown_effect(task: OpenTask, entry: EffectRecord) -> dict[str, Any]:
+    return {
+        "key": entry.key,
+        "status": entry.status,
+        "action": task.family.get(entry.action.chunk),
+        "action_digest": entry.action.digest,
+        "idempotency_key": ledger.idempotency_key(task.family, entry),
+        "task_id": entry.task,
+        "started_at": timestamp(entry.started_at),
+        "operator_settles": entry.operator_settles,
+        "lost": bool(entry.lost),
+    }
 
 
 def _pending(
@@ -111,5 +146,10 @@ def _pending(
         "approvals_valid": needs.approvals_valid,
         "why": needs.why,
         "approvals": [*map(actions.shown_approval, live)],
-        "ran_in": facts["ran_in"],
+        "ran_in": facts["ran_in"] if _reviews(work) else [],
     }
+
+
+def _rejection(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> dict[str, Any]:
+    ran_in = ledger.ran_in(work.tenant, task, rejection.action.digest) if _reviews(work) else []
+    return actions.shown_rejection(task, rejection) | {"ran_in": ran_in}

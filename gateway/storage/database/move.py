@@ -50,10 +50,7 @@ def _check_source(old: Transaction) -> None:
     revision = migrate.revision_of(old)
     if revision is None:
         raise ConfigurationError("the SQLite file holds no deployment; check `database` under [storage]")
-    if revision != schema.REVISION:
-        raise ConfigurationError(
-            "the SQLite database is from another release; upgrade checkpoint-gateway, serve it once, then move it"
-        )
+    migrate.bring_up_to_date(old)
     for table in schema.metadata.sorted_tables:
         # SQLite lets any column hold any type.
         misfits = (

@@ -60,6 +60,13 @@ def after_version(tx: Transaction, task_uid: str, version: int) -> list[Row]:
     return list(tx.execute(later.order_by(events.c.task_version)))
 
 
+def containing(tx: Transaction, task_uid: str, text: bytes) -> list[Row]:
+    """A task's events whose leaf holds these bytes, oldest first."""
+    find = sa.func.instr if tx.dialect.name == "sqlite" else sa.func.pg_catalog.position
+    found = sa.select(events.c.leaf, events.c.mac).where(events.c.task_uid == task_uid, find(events.c.leaf, text) > 0)
+    return list(tx.execute(found.order_by(events.c.task_version)))
+
+
 def of_save(tx: Transaction, task_uid: str, seq: int) -> Row | None:
     found = sa.select(events.c.position, events.c.leaf, events.c.mac)
     return tx.execute(found.where(events.c.task_uid == task_uid, events.c.checkpoint_seq == seq)).first()

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -48,6 +48,7 @@ tasks = Table(
     Column("agent_type", Text),
     Column("pending", Boolean, nullable=False),  # whether any action awaits its outcome
     Column("record", LargeBinary),
+    Column("parties", Text),  # the owner and its person, as `tasks.party` writes them; null in a row of format 1
     Index("tasks_by_name", "tenant", "name", "live", unique=True),
     Index("tasks_by_family", "family"),
 )

@@ -63,10 +63,35 @@ def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
     return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
 
 
+def family_row(tx: Transaction, tenant: str, family: str) -> list[Row]:
+    """The family's part of a task's row, unless it is missing or erased."""
+    found = sa.select(families.c.family, families.c.wrapped_key, families.c.record.label("shared"))
+    wanted = families.c.tenant == tenant, families.c.family == family, families.c.wrapped_key.is_not(None)
+    return list(tx.execute(found.where(*wanted)))
+
+
 def page(tx: Transaction, tenant: str, after: str, limit: int, **equal: str | bool | None) -> list[Row]:
     conditions = [tasks.c[column] == value for column, value in equal.items() if value is not None]
     statement = _IN_TENANT.where(_LIVE, tasks.c.name > after, *conditions).order_by(tasks.c.name).limit(limit)
     return list(tx.execute(statement, {"tenant": tenant}))
+
+
+def not_upgraded(tx: Transaction, tenant: str, after_uid: str, limit: int) -> list[Row]:
+    """Rows of format 1. Erased ones have nothing to upgrade."""
+    older = _IN_TENANT.where(tasks.c.parties.is_(None), tasks.c.record.is_not(None), tasks.c.uid > after_uid)
+    return list(tx.execute(older.order_by(tasks.c.uid).limit(limit), {"tenant": tenant}))
+
+
+def party(subject: str, issuer: str | None) -> str:
+    """How `parties` names someone. With no issuer, it is the part that all of that subject's entries begin with."""
+    return f"\n{subject}\t".casefold() + ("" if issuer is None else f"{issuer}\t".casefold())
+
+
+def count_of_party(tx: Transaction, tenant: str, subject: str, issuer: str | None) -> int:
+    """How many open tasks this subject owns, or is the person of."""
+    theirs = tasks.c.parties.contains(party(subject, issuer), autoescape=True)
+    is_open = tasks.c.status.in_(["active", "paused"])
+    return tx.scalar(sa.select(sa.func.count()).where(tasks.c.tenant == tenant, is_open, theirs)) or 0
 
 
 def insert(tx: Transaction, **columns: Any) -> None:

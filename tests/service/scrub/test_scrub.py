@@ -10,7 +10,7 @@ import pytest
 
 from gateway import Denied
 from gateway.audit.verifier import verify
-from gateway.model.errors import Fenced
+from gateway.model.errors import EffectUnknown, Fenced, IntegrityError
 from gateway.service.background import jobs
 from gateway.service.core import event_counts
 from gateway.service.scrub.scrubbing import in_background, scrub, tenant_names
@@ -192,8 +192,7 @@ def test_damage_to_the_tenants_index_does_not_shield_a_put_back(store):
 
 
 @pytest.mark.parametrize("hide", ["DELETE FROM events", "UPDATE events SET task_uid = NULL"])
-@pytest.mark.parametrize("carries_on", [False, True])
-def test_a_put_back_is_found_when_the_newer_events_are_hidden_too(store, monkeypatch, hide, carries_on):
+def test_a_put_back_is_found_when_the_newer_events_are_hidden_too(store, monkeypatch, hide):
     holder = approved(store)
     other = bystander(store, monkeypatch)
     put_back = backup(store, "tasks", "families", "index_nodes")
@@ -202,8 +201,8 @@ def test_a_put_back_is_found_when_the_newer_events_are_hidden_too(store, monkeyp
     store.operator().revoke("someone")
     put_back()
     sql(store, f"{hide} WHERE task_uid = {UID} AND task_version > :version", version=version)
-    for step in range(5 * carries_on):
-        holder.save({"step": step})
+    with pytest.raises(IntegrityError):
+        holder.save({"step": 2})
 
     report = scrubbed(store)
     assert report.paused == ["claim"]
@@ -211,8 +210,8 @@ def test_a_put_back_is_found_when_the_newer_events_are_hidden_too(store, monkeyp
     store.operator().continue_("claim")
     again = scrubbed(store)
     assert (again.sound, again.paused) == (False, [])
-    with pytest.raises(Denied, match="approval_required"):
-        store.client().resume("claim")
+    with pytest.raises(EffectUnknown):
+        store.client().resume("claim").start_effect("payout", PAY)
 
 
 @pytest.mark.parametrize("tables", [("tasks", "families", "index_nodes"), ("families", "index_nodes")])
@@ -222,14 +221,13 @@ def test_not_repeated_a_ledger_that_was_put_back_pauses_the_whole_family(gateway
     put_back = backup(gateway, *tables)
     holder.effect("payout", PAY, run=lambda _: "paid")
     put_back()
-    fork = gateway.operator()
-    fork.settle_effect("fork", "other", "done", action={"name": "claims.assess", "arguments": {}})
-    fork.settle_effect("fork", "another", "done", action={"name": "claims.assess", "arguments": {"n": 2}})
 
     assert sorted(scrubbed(gateway).paused) == ["claim", "fork"]
     gateway.operator().continue_("claim")
-    report = scrubbed(gateway)
-    assert ({code for code, _ in found(report)}, report.paused) == ({"ledger_put_back"}, [])
+    assert scrubbed(gateway).sound
+    assert [(effect.key, effect.status, effect.lost) for effect in gateway.operator().list_effects("fork")] == [
+        ("payout", "unknown", True)
+    ]
     gateway.operator().settle_effect("claim", "payout", "done", "paid", action=PAY)
     assert scrubbed(gateway).sound
     assert gateway.client().resume("claim").effect("payout", PAY, run=lambda _: "twice") == "paid"

@@ -1,0 +1,95 @@
+"""What a witnessed commit tells the witness, so that a restore can apply it again (recovery/replay.py).
+
+An entry is made from the records that changed, so no use case has to remember to write one. It holds no state, result
+or note. It commits in the tenant's outbox, and stays there until the witness is seen to have it.
+"""
+
+import secrets
+from typing import Any
+
+from gateway.model.encoding import b64
+from gateway.model.jsonvalue import encode
+from gateway.sealing.cipher import Cipher
+from gateway.service.core import ledger
+from gateway.service.core.authority import Family, OpenTask
+from gateway.service.core.records import ActionRef, JournalEntry
+from gateway.service.core.tenant import Tenant
+from gateway.service.core.witness import TenantWitness
+
+STANDING = {
+    *("name", "status", "owner", "principals", "scopes", "scope_limit", "handed_off", "inherited_until", "abandoned"),
+    *("forked_from", "forked_by_operator", "stopped_with_source", "paused_by_restore", "legal_hold", "archived"),
+    *("epoch", "created_at"),
+}
+"""The members of a task's record that must outlive a restore. Leases and approvals must not."""
+
+_LARGEST_ACTION = 4096
+
+
+def changes(witness: TenantWitness, tenant: Tenant, tasks: list[OpenTask]) -> str:
+    """Encrypted. The witness is given any family's key that is needed to read it."""
+    families: dict[str, dict[str, Any]] = {}
+    for family in dict.fromkeys(task.family for task in tasks):
+        members = [task for task in tasks if task.family is family]
+        standing = {task.uid: task.authority.model_dump(include=STANDING, exclude_defaults=True) for task in members}
+        families[family.id] = {"origin": family.record.origin, "tasks": standing}
+        if not family.erased and (actions := _actions(family, members)):
+            if family.record.key_witnessed_in != tenant.record.generation:
+                give_key(witness, tenant, family)
+                family.record.key_witnessed_in, family.changed = tenant.record.generation, True
+            encrypted = Cipher(_key(family), tenant.name, family.id).encrypt("journal", "", encode(actions))
+            families[family.id] |= {"key": key_id(family), "actions": b64(encrypted)}
+    return b64(tenant.cipher.encrypt("journal", "", encode({"families": families, "published": tenant.published})))
+
+
+def append(tenant: Tenant, encrypted_changes: str, withdrawals: dict[str, dict[str, Any]]) -> JournalEntry:
+    """The tenant must be locked."""
+    record = tenant.record
+    record.journaled += 1
+    place = {"number": record.journaled, "generation": record.generation, "id": secrets.token_urlsafe(9)}
+    record.outbox.append(JournalEntry(**place, changes=encrypted_changes, withdrawals=withdrawals or None))
+    return record.outbox[-1]
+
+
+def key_id(family: Family) -> str:
+    return family.mac("journal key id")[:8]
+
+
+def give_key(witness: TenantWitness, tenant: Tenant, family: Family) -> None:
+    encrypted = b64(tenant.cipher.encrypt("journal key", family.id, _key(family)))
+    witness.keep_family_key(tenant.name, family.id, key_id(family), encrypted)
+
+
+def _key(family: Family) -> bytes:
+    """It opens the family's part of the journal, and nothing else of the family's."""
+    return family.cipher.mac("journal key", b"")
+
+
+def _actions(family: Family, tasks: list[OpenTask]) -> dict[str, Any]:
+    """Effects by key, and reviewers' rejections by task and digest. None stands for one that is no more."""
+    effects: dict[str, Any] = dict.fromkeys(family.changed_effects)
+    for key in effects:
+        if effect := ledger.find(family, key):
+            kept = effect.model_dump(exclude={"approvals", "request", "result", "undo"}, exclude_none=True)
+            effects[key] = kept | _action(family, effect.action)
+    rejections: dict[str, dict[str, Any]] = {}
+    for task in tasks:
+        standing = {rejection.action.digest: rejection for rejection in task.authority.rejections}
+        changed: dict[str, Any] = dict.fromkeys(task.journaled_rejections.keys() - standing.keys())
+        for digest, rejection in standing.items():
+            if not rejection.retraction and task.journaled_rejections.get(digest) != rejection.at:
+                changed[digest] = rejection.model_dump(include={"by", "at", "unseen"}) | _action(
+                    family, rejection.action
+                )
+        if changed:
+            rejections[task.uid] = changed
+    return {"effects": effects, "rejections": rejections} if effects or rejections else {}
+
+
+def _action(family: Family, ref: ActionRef) -> dict[str, Any]:
+    """An operator needs the arguments to find out what happened, but large ones would swell the witness."""
+    action = family.get(ref.chunk)
+    return {
+        "digest": ref.digest,
+        "action": action if len(encode(action)) <= _LARGEST_ACTION else {"name": action["name"]},
+    }

@@ -1,0 +1,142 @@
+"""The only code that lets state, an effect's result or a grant out. It takes the allow that covers them.
+
+What leaves is decided by the allow's operation, and limited to the checkpoints and the effect that policy was shown.
+The event that records it is written here too.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.identity.tokens import GrantClaims, sign_grant
+from gateway.model.encoding import new_id, timestamp
+from gateway.model.errors import PolicyUnavailable
+from gateway.model.events import EventType
+from gateway.model.jsonvalue import RawJson
+from gateway.sealing import tree
+from gateway.service.core import checkpoints, ledger
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.decisions import Allowed
+from gateway.service.core.records import EffectRecord
+from gateway.service.core.work import UnitOfWork, defect
+
+_RELEASES: dict[str, tuple[EventType, set[str]]] = {
+    "resume": ("release", {"checkpoints", "grant"}),
+    "inspect": ("read", {"checkpoints"}),
+    "history": ("read", {"checkpoints"}),
+    "diff": ("read", {"checkpoints"}),
+    "effect_result": ("read", {"result"}),
+    "effect": ("effect_start", {"grant"}),
+    "renew_grant": ("grant", {"grant"}),
+}
+"""By operation: the event, and what leaves."""
+
+_SHOWN = ("size", "namespace", "label", "agent", "schema_version", "milestone")
+
+
+@dataclass(frozen=True)
+class Released:
+    event: str
+    checkpoints: list[dict[str, Any]] = field(repr=False)
+    result: RawJson | None = field(repr=False)
+    grant: dict[str, Any] = field(repr=False)
+
+
+def release(
+    work: UnitOfWork,
+    allowed: Allowed,
+    *wanted: Checkpoint,
+    state: bool = True,
+    attachments: bool = True,
+    same_grant_as: tuple[str, float] | None = None,
+    **members: Any,
+) -> Released:
+    """`same_grant_as` is an id and a time, so that a retry gets the same grant. `members` go into the event."""
+    kind, leaves = _RELEASES.get(allowed.operation, ("read", set()))
+    task = allowed.task
+    if task is None or not leaves or work.allows.get(allowed.id) != allowed.operation or allowed.id in work.spent:
+        raise defect("release something without an allow of its own")
+    if wanted and not ("checkpoints" in leaves and all(allowed.covers(checkpoint) for checkpoint in wanted)):
+        raise defect("release a checkpoint that policy was not asked about")
+    work.spent.add(allowed.id)
+
+    effect = _covered_effect(task, allowed, "done" if "result" in leaves else "unknown")
+    result = None
+    if effect is not None:
+        members["effect"] = ledger.effect_mac(task.family, effect.key)
+    if effect is not None and "result" in leaves:
+        members["result"] = ledger.result_mac(task.family, effect.key, effect.result)
+        result = _value(work, task, effect.result) if effect.result else None
+    if kind == "read":
+        members |= {"operation": allowed.operation, "checkpoints": None if effect else [each.id for each in wanted]}
+    if state and attachments:
+        attached = (checkpoints.attachments_in_event(task, each.namespace, each.label) for each in wanted)
+        members["attachments"] = [*filter(None, attached)] or None
+    shown = [_shown(work, task, checkpoint, state, attachments) for checkpoint in wanted]
+    grant = _grant(work, task, allowed, effect, *same_grant_as or (new_id("gr"), work.now)) if "grant" in leaves else {}
+    return Released(work.emit(kind, task, decision=allowed.id, **members), shown, result, grant)
+
+
+def _covered_effect(task: OpenTask, allowed: Allowed, status: str) -> EffectRecord | None:
+    """A grant for an effect needs its start to be in the ledger already."""
+    if allowed.operation not in ("effect", "effect_result"):
+        return None
+    effect = ledger.find(task.family, allowed.input["effect"]["key"])
+    if effect is None or (effect.action.digest, effect.status) != (allowed.input["action"]["digest"], status):
+        raise defect("release for an effect that policy was not asked about")
+    return effect
+
+
+def _shown(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, state: bool, attachments: bool) -> dict[str, Any]:
+    about = checkpoint.about
+    answer = {
+        "checkpoint_id": checkpoint.id,
+        "seq": checkpoint.seq,
+        "parent": checkpoint.manifest.parent,
+        "saved_at": checkpoint.manifest.saved_at,
+        "abandoned": task.is_abandoned(checkpoint.seq),
+        **{name: about[name] for name in _SHOWN if name in about},
+        "record": checkpoint.claimed,
+        "metadata": about.get("metadata", {}),
+    }
+    if state:
+        answer["state"] = _value(work, task, checkpoint.manifest.state)
+    if state and attachments:
+        attached = checkpoints.attachment_names(task, checkpoint.namespace, checkpoint.label)
+        answer["attachments"] = {key: _value(work, task, name) for key, (name, _) in attached.items()}
+    return answer
+
+
+def _value(work: UnitOfWork, task: OpenTask, name: str) -> RawJson:
+    return work.once(("value", task.family.id, name), lambda: RawJson(tree.read(task.family.chunks, name)))
+
+
+def _grant(
+    work: UnitOfWork, task: OpenTask, allowed: Allowed, effect: EffectRecord | None, grant_id: str, issued_at: float
+) -> dict[str, Any]:
+    caller, context, authority = work.caller, work.context, task.authority
+    scopes = sorted(set(allowed.decision.scopes))
+    if not set(scopes) <= set(caller.scopes) & set(authority.scopes):
+        raise PolicyUnavailable("the policy granted a scope that the caller or the task lacks; correct the policy")
+    claims = GrantClaims(
+        id=grant_id,
+        tenant=caller.tenant,
+        task=task.name,
+        task_uid=task.uid,
+        epoch=authority.epoch,
+        generation=authority.generation,
+        holder=caller.identity,
+        earlier_actors=list(caller.earlier_actors),
+        scopes=scopes,
+        audience=context.settings.grants.audience,
+        issued_at=int(issued_at),
+        # A grant does not outlive the identity that it narrows.
+        expires_at=max(
+            int(issued_at) + 1, min(int(issued_at) + context.settings.lifetimes.grant_seconds, caller.expires_at)
+        ),
+        effect_key=effect.key if effect else None,
+        action_digest=effect.action.digest if effect else None,
+        idempotency_key=ledger.idempotency_key(task.family, effect) if effect else None,
+    )
+    grant = sign_grant(claims, context.keys, context.keys.deployment)
+    return {"grant": grant, "grant_expires_at": timestamp(claims.expires_at), "scopes": scopes}

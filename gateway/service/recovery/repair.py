@@ -1,0 +1,58 @@
+"""The remedy for a task whose older records were put back: repair them from the witness, and pause it for review."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from gateway.model.errors import IntegrityError
+from gateway.model.transport import Call
+from gateway.service.core import commit, pins
+from gateway.service.core.context import GATEWAY, Context, Request
+from gateway.service.core.tenant import NewTenant, Tenant
+from gateway.service.core.work import UnitOfWork
+from gateway.service.recovery import replay
+from gateway.service.recovery.replay import Counts
+from gateway.storage.tables import tasks
+
+_PUT_BACK = "records_put_back"
+
+
+def repair_named(context: Context, tenant_name: str, name: str) -> None:
+    """Every family that has had a task of this id. That only takes authority away, so it needs no allow."""
+    families: list[str | None] = []
+    # What is damaged, and not merely older, is for the call that follows to report.
+    with suppress(NewTenant, IntegrityError), context.storage.database.read() as tx:
+        tenant, live = Tenant.open(context, tx, tenant_name, lock=False), tasks.find(tx, tenant_name, name)
+        families = [live.family if live else None, *(pins.of(tenant, uid).family for uid in pins.named(tenant, name))]
+    for family_id in dict.fromkeys(filter(None, families)):
+        with suppress(IntegrityError):
+            commit.run(context, Request.by_gateway(tenant_name, Call("repair")), partial(repair, family_id=family_id))
+
+
+def repair(work: UnitOfWork, family_id: str, found: Mapping[str, tuple[Counts, str]] | None = None) -> list[str]:
+    """Returns the ids of the tasks that needed it.
+
+    A scrub reads the whole log, and so sees more than a task's own rows show. It gives what it `found`, by uid: the
+    counts that the task must have reached, and the reason.
+    """
+    members, found = replay.open_family(work, family_id), found or {}
+    since = replay.outdated_since(work, family_id, members)
+    outdated = [task for task in members if task.uid in found or replay.is_outdated(work, task)]
+    work.check_pins_at_commit([task for task in members if task not in outdated])
+    if since is None and not outdated:
+        return []
+    history = replay.read_history(work, 0 if found or since is None else since, only=[family_id]).families[family_id]
+    for task in outdated:
+        logged, reason = found.get(task.uid, (None, _PUT_BACK))
+        replay.catch_up_counts(work, task, logged)
+        replay.reapply_standing(work, task, history)
+        task.stop_for_review()
+        task.authority.paused_by_restore = None
+        work.emit("steer", task, operation="pause", actor=GATEWAY, reasons=[reason])
+    report = replay.Replayed()
+    replay.bring_back_tasks(work, family_id, history, report, _PUT_BACK)
+    if family_id in work.families:
+        replay.bring_back_effects(work, family_id, history, report)
+    for task in work.changed_tasks:
+        task.stop_for_review()
+    return [task.name for task in outdated] + report.lost_tasks

@@ -1,0 +1,296 @@
+"""Applies the witness's journal to records that lack some of it: after a restore, or because older ones were put back.
+
+Owners, scopes, statuses and rejections become what the journal last said. An effect that the ledger lacks comes back
+as unknown, and a task that the database lacks comes back with no checkpoints. Applying an entry twice changes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gateway.model.encoding import from_b64, timestamp
+from gateway.model.errors import IntegrityError
+from gateway.model.events import Event
+from gateway.model.jsonvalue import decode
+from gateway.sealing.cipher import Cipher, damaged
+from gateway.sealing.sealed_map import SealedMap
+from gateway.service.core import actions, checkpoints, journal, ledger, log, pins
+from gateway.service.core.authority import Family, OpenTask
+from gateway.service.core.context import GATEWAY
+from gateway.service.core.records import ActionRef, EffectRecord, JournalEntry, RejectionRecord, TaskRecord
+from gateway.service.core.work import UnitOfWork
+from gateway.service.retention import removal
+from gateway.storage.tables import checkpoints as checkpoint_rows
+from gateway.storage.tables import events, tasks
+
+# Policy lets nobody approve an action with a placeholder, which is right for one that nobody can see.
+_LOST_ARGUMENTS = {"arguments": "[REDACTED:lost_in_restore]"}
+_TAKEN_OVER = journal.STANDING - {"name", "status", "epoch", "created_at", "abandoned", "paused_by_restore"}
+
+
+@dataclass
+class FamilyHistory:
+    """The journal's last word on each of a family's tasks, effects and rejections."""
+
+    origin: str = ""
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    effects: dict[str, Any] = field(default_factory=dict)
+    rejections: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+
+
+@dataclass
+class History:
+    families: dict[str, FamilyHistory] = field(default_factory=lambda: defaultdict(FamilyHistory))
+    published: dict[str, str | None] = field(default_factory=dict)
+    entry_ids: set[str] = field(default_factory=set)
+    """Of the entries that the witness has."""
+    whole: bool = True
+
+
+@dataclass
+class Replayed:
+    tasks_changed: list[str] = field(default_factory=list)
+    lost_tasks: list[str] = field(default_factory=list)
+    lost_effects: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Counts(NamedTuple):
+    """What a task's record must have reached."""
+
+    version: int = 0
+    epoch: int = 0
+    seq: int = 0
+
+
+def read_history(
+    work: UnitOfWork, after: int, erased: Collection[str] = (), only: Collection[str] | None = None
+) -> History:
+    """The witness's entries numbered above `after`, and those still in the outbox."""
+    tenant, witness, history = work.tenant, work.context.witness, History()
+    seen, found = witness.head(tenant.name), list[tuple[JournalEntry, Any]]()
+
+    def keep(entry: JournalEntry) -> None:
+        changes = decode(tenant.cipher.decrypt("journal", "", from_b64(entry.changes)))
+        if only is None or not changes["families"].keys().isdisjoint(only):
+            found.append((entry, changes))
+
+    with suppress(IntegrityError):
+        for entry in witness.entries(tenant.name, seen, after) if seen else ():
+            keep(entry)
+            history.entry_ids.add(entry.id)
+    history.whole = seen is not None and len(history.entry_ids) >= seen.journal.count - after
+    for entry in tenant.record.outbox:
+        if entry.id not in history.entry_ids:
+            keep(entry)
+
+    keys: dict[str, dict[str, str]] = {}
+    for _, changes in sorted(found, key=lambda pair: (pair[0].generation, pair[0].number)):
+        history.published |= changes["published"]
+        for family_id, told in changes["families"].items():
+            if family_id in erased or (only is not None and family_id not in only):
+                continue
+            family = history.families[family_id]
+            family.origin, family.tasks = told["origin"], family.tasks | told["tasks"]
+            if "actions" in told:
+                if family_id not in keys:
+                    keys[family_id] = witness.family_keys(tenant.name, family_id)
+                history.whole &= _add_actions(work, family_id, family, told, keys[family_id])
+    return history
+
+
+def open_family(work: UnitOfWork, family_id: str) -> list[OpenTask]:
+    """Its tasks, whatever their age. Raises if the family's own row is damaged, or is gone while theirs are not."""
+    tenant = work.tenant.name
+    for row in work.rows(lambda tx: tasks.family_row(tx, tenant, family_id)):
+        work.families.setdefault(family_id, work.family_in(row))
+    members = work.members(family_id, checked=False)
+    if family_id not in work.families and tasks.in_family(work.tx, tenant, family_id):
+        raise damaged("family record")
+    return members
+
+
+def outdated_since(work: UnitOfWork, family_id: str, members: list[OpenTask]) -> int | None:
+    """None if the family's records are the present ones. Otherwise the last journal entry that they all reflect."""
+    tenant, family = work.tenant, work.families.get(family_id)
+    if family is None or not members:
+        return 0 if pins.of(tenant, family_id).pin else None
+    drawn = [task.as_read[0] for task in members if not pins.is_current(tenant, task)]
+    if not all(pins.is_family_current(tenant, task) for task in members):
+        drawn.append(family.as_read[0])
+        if take_stored_root(family.ledger):  # which can be of any age
+            return 0
+    if len(members) < (family.record.tasks or 0):
+        return 0
+    return min((pins.entry_number(tenant, pin) for pin in drawn), default=None)
+
+
+def is_outdated(work: UnitOfWork, task: OpenTask) -> bool:
+    """Also if it lacks events that have yet to join the log, which the pins do not know of."""
+    current = pins.is_current(work.tenant, task) and pins.is_family_current(work.tenant, task)
+    return not current or bool(_later_events(work, task))
+
+
+def catch_up_counts(work: UnitOfWork, task: OpenTask, logged: Counts | None = None) -> None:
+    """So that no event's version, lease or checkpoint's number is given out twice."""
+    record, family, logged = task.authority, task.family, logged or Counts()
+    later = _later_events(work, task)
+    lowest = max(record.version, logged.version, pins.of(work.tenant, task.uid).version)
+    record.version = max([lowest, *(event.task_version or 0 for event in later)])
+    record.epoch = max([record.epoch, logged.epoch, *(event.epoch or 0 for event in later)])
+    record.seq = max(record.seq, logged.seq, checkpoint_rows.last_seq(work.tx, task.uid))
+    family.record.version = max(family.record.version, record.family_version, pins.of(work.tenant, family.id).version)
+    family.changed = True
+    if record.status != "deleted":
+        take_stored_root(task.index)
+
+
+def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory) -> bool:
+    """Returns whether that changed anything. The caller stops the task for review, and records why."""
+    if task.uid not in history.tasks or task.authority.status == "deleted":
+        return False
+    task.authority.approvals = []  # the log may have ended them already
+    record, before = task.authority, task.authority.model_copy(deep=True)
+    told = TaskRecord.model_validate(history.tasks[task.uid] | {"generation": 0, "updated_at": 0})
+    for name in _TAKEN_OVER:
+        setattr(record, name, getattr(told, name))
+    task.add_principals(before.principals)
+    record.abandoned = [(first, min(last, record.seq)) for first, last in told.abandoned if first <= record.seq]
+    if record.abandoned != before.abandoned and record.head:
+        _leave_abandoned_head(work, task)
+    _reapply_rejections(task, history)
+    if told.status == "paused" and not told.paused_by_restore:
+        record.paused_by_restore = None
+    if told.status == "deleted":
+        removal.remove(work, task, actor=GATEWAY)
+    elif told.status in ("completed", "terminated") and record.status != told.status:
+        record.status = told.status
+        actions.close(task)
+    changed = record != before
+    record.epoch = max(record.epoch, told.epoch)
+    return changed
+
+
+def bring_back_tasks(work: UnitOfWork, family_id: str, history: FamilyHistory, report: Replayed, cause: str) -> None:
+    """Those that the database has no row for. Call it once every other task has its standing, and so its id, back."""
+    for uid, standing in history.tasks.items():
+        if uid in work.tasks:
+            continue
+        family = work.families.get(family_id) or work.new_family(history.origin, family_id)
+        task = work.new_task(family, uid, **standing)
+        family.record.tasks = sum(other.family is family for other in work.tasks.values())
+        if task.authority.status != "deleted" and _id_is_taken(work, task):
+            task.authority.status = "deleted"
+        task.authority.abandoned = []
+        catch_up_counts(work, task)
+        if task.authority.seq:  # rows that outlived the task's own: an operator can rewind to one, if it has its key
+            task.stop_for_review()
+            if family.new_key is not None:
+                work.writes.append(lambda tx, uid=uid: checkpoint_rows.mark_all_pruned(tx, uid))  # type: ignore[misc]
+        task.fence()
+        _reapply_rejections(task, history)
+        work.emit("steer", task, operation="reapply", actor=GATEWAY, reasons=[cause], target=task.authority.owner)
+        if task.authority.status == "deleted":
+            work.emit("delete", task, actor=GATEWAY)
+        else:
+            report.lost_tasks.append(task.name)
+
+
+def bring_back_effects(work: UnitOfWork, family_id: str, history: FamilyHistory, report: Replayed) -> None:
+    family = work.families[family_id]
+    for told in filter(None, history.effects.values()):
+        with suppress(IntegrityError):  # a damaged part of the ledger refuses the effect just as well
+            if lost := _lost_effect(family, told):
+                task = work.tasks.get(lost.task_uid) or work.tasks[next(iter(history.tasks))]
+                _bring_back(work, task, lost)
+                shown = {"task_id": lost.task, "key": lost.key, "action_name": lost.name}
+                shown |= {"idempotency_key": ledger.idempotency_key(family, lost)}
+                report.lost_effects.append(shown | {"started_at": timestamp(lost.started_at)})
+
+
+def _add_actions(work: UnitOfWork, family_id: str, history: FamilyHistory, told: Any, keys: dict[str, str]) -> bool:
+    """False if the witness has lost the family's key."""
+    try:
+        key = work.tenant.cipher.decrypt("journal key", family_id, from_b64(keys[told["key"]]))
+    except (IntegrityError, KeyError, ValueError):
+        return False
+    found = decode(Cipher(key, work.tenant.name, family_id).decrypt("journal", "", from_b64(told["actions"])))
+    history.effects |= found["effects"]
+    for uid, rejections in found["rejections"].items():
+        history.rejections[uid] |= rejections
+    return True
+
+
+def _later_events(work: UnitOfWork, task: OpenTask) -> list[Event]:
+    rows = events.after_version(work.tx, task.uid, task.as_read[1])
+    return [Event.model_validate_json(row.leaf) for row in rows if log.is_authentic(work.tenant.cipher, row)]
+
+
+def take_stored_root(sealed_map: SealedMap) -> bool:
+    pointer = sealed_map.pointer
+    with suppress(IntegrityError):
+        sealed_map.take_stored_root()
+    return sealed_map.pointer != pointer
+
+
+def _leave_abandoned_head(work: UnitOfWork, task: OpenTask) -> None:
+    with suppress(IntegrityError):  # policy refuses an abandoned checkpoint all the same
+        head = checkpoints.nearest_kept(work, task, task.authority.head, set())
+        if head not in (None, task.authority.head):
+            target = checkpoints.load(work, task, head)
+            checkpoints.set_head(task, "", head)
+            task.index.put("attached", "", target.label, value=None)
+            actions.go_back_to(task, target.claimed)
+
+
+def _id_is_taken(work: UnitOfWork, task: OpenTask) -> bool:
+    rivals = {other.uid: other for other in work.tasks.values() if other.name == task.name and other is not task}
+    row = tasks.find(work.tx, work.tenant.name, task.name)
+    if row is not None and row.uid not in rivals:
+        return not work.withdrawals.get(row.family, {}).get("erased")
+    return any(other.authority.status != "deleted" and not other.family.erased for other in rivals.values())
+
+
+def _reapply_rejections(task: OpenTask, history: FamilyHistory) -> None:
+    for digest, told in history.rejections[task.uid].items():
+        present = actions.rejection_of(task, digest)
+        if told is None or present is None or present.at != told["at"]:
+            actions.forget_rejection(task, digest)
+        if told is not None and actions.rejection_of(task, digest) is None:
+            ref = _action_ref(task.family, told, actions.find(task, digest))
+            task.authority.rejections.append(RejectionRecord.model_validate(_members(told) | {"action": ref}))
+            task.authority.requested = [other for other in task.authority.requested if other.digest != digest]
+
+
+def _lost_effect(family: Family, told: dict[str, Any]) -> EffectRecord | None:
+    present = ledger.find(family, told["key"])
+    if present is not None:
+        has_start = present.started_at >= told["started_at"] or present.action.digest != told["digest"]
+        lacks_outcome = told["status"] == "done" and present.started_at <= told["started_at"] and not present.lost
+        if present.status == "done" or (has_start and not lacks_outcome) or present.action.digest != told["digest"]:
+            return None
+    ref = _action_ref(family, told, ledger.action(family, told["digest"]))
+    return EffectRecord.model_validate(_members(told) | {"action": ref, "status": "unknown", "lost": True})
+
+
+def _bring_back(work: UnitOfWork, task: OpenTask, lost: EffectRecord) -> None:
+    record = task.authority
+    lost.action = next(
+        (ref for ref in record.declared + record.requested if ref.digest == lost.action.digest), lost.action
+    )
+    ledger.put(task.family, lost, starts=1)
+    if record.status in ("active", "paused"):  # so that the task's view lists it
+        record.requested = [ref for ref in record.requested if ref.digest != lost.action.digest]
+        record.started += [] if lost.action in record.started else [lost.action]
+    work.emit("effect_lost", task, actor=GATEWAY, effect=ledger.effect_mac(task.family, lost.key))
+    with suppress(IntegrityError):
+        ledger.note_run(work.tenant, task, lost.action.digest)
+
+
+def _action_ref(family: Family, told: dict[str, Any], known: ActionRef | None) -> ActionRef:
+    return known or ActionRef(digest=told["digest"], chunk=family.put({"arguments": _LOST_ARGUMENTS} | told["action"]))
+
+
+def _members(told: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in told.items() if name != "digest"}

@@ -1,0 +1,41 @@
+"""Telling a tool whether a grant still stands."""
+
+from typing import Any
+
+from gateway.identity.tokens import GrantClaims, read_grant
+from gateway.model.errors import Unauthenticated
+from gateway.model.requests import Presented
+from gateway.service.core import ledger
+from gateway.service.core.decisions import require
+from gateway.service.core.work import UnitOfWork
+
+
+def introspect(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
+    require(work, "introspect")
+    try:
+        grant = read_grant(ask.token.strip(), work.context.keys, work.context.keys.deployment)
+    except Unauthenticated:
+        return {"active": False}
+    if not _stands(work, grant):
+        return {"active": False}
+    return {"active": True} | grant.model_dump(
+        include={"task", "epoch", "scopes", "audience", "effect_key", "action_digest"}
+    )
+
+
+def _stands(work: UnitOfWork, grant: GrantClaims) -> bool:
+    if grant.tenant != work.tenant.name or grant.expires_at <= work.now:
+        return False
+    task = work.find_task(grant.task)
+    if task is None or not task.accepts_lease(task.lease):
+        return False
+    record = task.authority
+    if (task.uid, record.generation, record.epoch) != (grant.task_uid, grant.generation, grant.epoch):
+        return False
+    if work.tenant.revokes_any(grant.holder.issuer, [*grant.holder.subjects, *grant.earlier_actors]):
+        return False
+    if grant.effect_key is not None:
+        effect = ledger.find(task.family, grant.effect_key)
+        if effect is None or effect.status != "unknown":
+            return False
+    return set(grant.scopes) <= set(record.scopes)
