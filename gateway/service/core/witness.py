@@ -1,4 +1,4 @@
-"""What the witness keeps for each tenant. docs/spec/formats.md specifies the documents.
+"""What the witness keeps for each tenant. docs/spec/witness.md specifies the documents.
 
 - The head: the log's signed size and root, and the newest entries of the journal. One write advances both.
 - The journal's older entries, in segments that are named by their hash and never change.
