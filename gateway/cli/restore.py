@@ -6,7 +6,7 @@ import typer
 
 from gateway.cli import common, options, showing, tenants
 from gateway.model.errors import InvalidValue, RollbackDetected
-from gateway.model.responses import Restored
+from gateway.model.responses import LostEffect, Restored
 from gateway.model.transport import Call
 
 if TYPE_CHECKING:
@@ -17,16 +17,30 @@ app = common.group("Accept a database that was restored from a backup.")
 
 @app.command()
 def status(config: common.Config = None, as_json: common.Json = False) -> None:
-    """List the tenants whose database is behind their witness. Exits 1 if there are any."""
+    """List the tenants whose database is behind their witness, and exit 1 if there are any.
+
+    It also lists the effects that a restore lost, until they are settled.
+    """
+    from gateway.service.recovery.restore import unsettled_lost_effects
+
     with common.open_service(config) as service:
         blocked = _blocked(service)
+        lost = [
+            {"tenant": name, **effect}
+            for name in sorted(tenants.stored(service))
+            for effect in unsettled_lost_effects(service.context, name)
+        ]
     if as_json:
-        common.print_json({"blocked": [{"tenant": name, "detail": why} for name, why in blocked.items()]})
+        common.print_json(
+            {"blocked": [{"tenant": name, "detail": why} for name, why in blocked.items()], "lost_effects": lost}
+        )
     elif not blocked:
         common.say("No tenant is behind its witness.")
     else:
         for name, why in blocked.items():
             common.say((name, "bold red"), f": {why}")
+    for effect in () if as_json else lost:
+        _show_lost(LostEffect.model_validate(effect), f" in tenant {effect['tenant']}")
     if blocked:
         raise typer.Exit(common.REFUSED)
 
@@ -115,13 +129,17 @@ def _show(tenant: str | None, restored: Restored, *, err: bool) -> None:
     if restored.lost_tasks:
         common.say(f"Back without their checkpoints: {' '.join(restored.lost_tasks)}", err=err)
     for lost in restored.lost_effects:
-        common.say(
-            ("Lost effect", "yellow"),
-            f" {lost.key} of task {lost.task_id}: {lost.action_name}, started {showing.when(lost.started_at)}, "
-            f"idempotency key {lost.idempotency_key}",
-            err=err,
-        )
+        _show_lost(lost, err=err)
     if restored.witness_was_missing or restored.witness_was_incomplete:
         state = "was missing" if restored.witness_was_missing else "lacks some of what happened since the backup"
         remedy = "repeat any revocation or steering since then, and record the effects that your tools show"
         common.say((f"The witness {state}: {remedy}.", "yellow"), err=err)
+
+
+def _show_lost(lost: LostEffect, where: str = "", *, err: bool = False) -> None:
+    common.say(
+        ("Lost effect", "yellow"),
+        f" {lost.key} of task {lost.task_id}{where}: {lost.action_name}, started {showing.when(lost.started_at)}, "
+        f"idempotency key {lost.idempotency_key}",
+        err=err,
+    )

@@ -251,6 +251,13 @@ class Revocation(Response):
     tasks_stopped: int | None = Field(None, description="On revoking: the open tasks that it owns or that act for it.")
     warnings: list[Reason] = []
 
+    def __eq__(self, other: object) -> bool:
+        """The one that `revoke` returns equals the one that is listed, though it says more."""
+        return isinstance(other, Revocation) and self.revocation_id == other.revocation_id
+
+    def __hash__(self) -> int:
+        return hash(self.revocation_id)
+
 
 class Revocations(Response):
     revocations: list[Revocation]

@@ -24,21 +24,24 @@ _LEAF_ENTRIES = 48
 _PREFETCHED_LEVELS = 6
 
 
+_Node = dict[str, dict[str, Any]]
+
+
 class NodeCache:
     """Decrypted nodes, shared between threads. One is used only if its parent names it, so none can be stale."""
 
     def __init__(self, size: int) -> None:
-        self._nodes: LRUCache[tuple[str, str], tuple[str, bytes]] = LRUCache(size)
+        self._nodes: LRUCache[tuple[str, str], tuple[str, _Node]] = LRUCache(size)
         self._lock = threading.Lock()
 
-    def get(self, owner: str, prefix: str, pointer: str) -> bytes | None:
+    def get(self, owner: str, prefix: str, pointer: str) -> _Node | None:
         with self._lock:
-            kept_pointer, text = self._nodes.get((owner, prefix), ("", b""))
-        return text if kept_pointer == pointer else None
+            kept = self._nodes.get((owner, prefix))
+        return kept[1] if kept and kept[0] == pointer else None
 
-    def put(self, owner: str, prefix: str, pointer: str, text: bytes) -> None:
+    def put(self, owner: str, prefix: str, pointer: str, node: _Node) -> None:
         with self._lock:
-            self._nodes[owner, prefix] = pointer, text
+            self._nodes[owner, prefix] = pointer, node
 
 
 class SealedMap:
@@ -51,7 +54,8 @@ class SealedMap:
         self._owner = owner
         self._fetch = fetch
         self._rows: dict[str, object] = {}
-        self._nodes: dict[str, dict[str, Any]] = {}
+        self._nodes: dict[str, _Node] = {}
+        self._slots: dict[tuple[str, ...], str] = {}
         self._changed: set[str] = set()
 
     def get(self, *key: str) -> Any:
@@ -62,12 +66,17 @@ class SealedMap:
         """Set an entry to a JSON value, or remove it with None."""
         slot = self._slot(key)
         prefix = self._leaf(slot)
+        for length in range(len(prefix) + 1):
+            if (above := prefix[:length]) not in self._changed:  # a copy, since the cache may share it
+                self._nodes[above] = {kind: dict(members) for kind, members in self._nodes[above].items()}
+                self._changed.add(above)
+            if above != prefix:
+                self._nodes[above]["children"].setdefault(slot[length], None)
         entries = self._nodes[prefix]["entries"]
         if value is None:
             entries.pop(slot, None)
         else:
             entries[slot] = value
-        self._changed.update(prefix[:length] for length in range(len(prefix) + 1))
         if len(entries) > _LEAF_ENTRIES:
             self._split(prefix)
 
@@ -97,10 +106,9 @@ class SealedMap:
         """The rows to write, by prefix. `pointer` then names the new root."""
         rows = {}
         for prefix in sorted(self._changed, key=len, reverse=True):
-            text = _encoded(self._nodes[prefix])
-            rows[prefix] = self._cipher.encrypt("index", f"{self._owner}/{prefix}", text)
+            rows[prefix] = self._cipher.encrypt("index", f"{self._owner}/{prefix}", _encoded(self._nodes[prefix]))
             if self._cache:
-                self._cache.put(self._owner, prefix, _pointer(rows[prefix]), text)
+                self._cache.put(self._owner, prefix, _pointer(rows[prefix]), self._nodes[prefix])
             if prefix:
                 self._nodes[prefix[:-1]]["children"][prefix[-1]] = _pointer(rows[prefix])
             else:
@@ -109,7 +117,9 @@ class SealedMap:
         return rows
 
     def _slot(self, key: tuple[str, ...]) -> str:
-        return self._cipher.mac("index", orjson.dumps([self._owner, *key]))[:16].hex()
+        if key not in self._slots:
+            self._slots[key] = self._cipher.mac("index", orjson.dumps([self._owner, *key]))[:16].hex()
+        return self._slots[key]
 
     def _leaf(self, slot: str) -> str:
         prefix, pointer = "", self.pointer
@@ -118,26 +128,26 @@ class SealedMap:
             if "entries" in node:
                 return prefix
             digit = slot[len(prefix)]
-            prefix, pointer = prefix + digit, node["children"].setdefault(digit, None)
+            prefix, pointer = prefix + digit, node["children"].get(digit)
 
-    def _node(self, prefix: str, pointer: str | None, slot: str = "") -> dict[str, Any]:
+    def _node(self, prefix: str, pointer: str | None, slot: str = "") -> _Node:
         if prefix not in self._nodes:
-            self._nodes[prefix] = {"entries": {}} if pointer is None else _decoded(self._text(prefix, pointer, slot))
+            self._nodes[prefix] = {"entries": {}} if pointer is None else self._load(prefix, pointer, slot)
         return self._nodes[prefix]
 
-    def _text(self, prefix: str, pointer: str, slot: str) -> bytes:
+    def _load(self, prefix: str, pointer: str, slot: str) -> _Node:
         """`slot` is where the caller is heading, so that one query brings the nodes below too."""
-        if self._cache and (text := self._cache.get(self._owner, prefix, pointer)):
-            return text
+        if self._cache and (kept := self._cache.get(self._owner, prefix, pointer)):
+            return kept
         if slot and prefix not in self._rows:
             self._rows.update(self._fetch([slot[: len(prefix) + more] for more in range(_PREFETCHED_LEVELS)]))
         row = self._rows.get(prefix)
         if not isinstance(row, bytes) or _pointer(row) != pointer:
             raise damaged("index")
-        text = self._cipher.decrypt("index", f"{self._owner}/{prefix}", row)
+        node: _Node = _decoded(self._cipher.decrypt("index", f"{self._owner}/{prefix}", row))
         if self._cache:
-            self._cache.put(self._owner, prefix, pointer, text)
-        return text
+            self._cache.put(self._owner, prefix, pointer, node)
+        return node
 
     def _split(self, prefix: str) -> None:
         entries = self._nodes[prefix]["entries"]

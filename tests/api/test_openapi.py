@@ -74,4 +74,5 @@ def test_every_routes_real_answer_fits_the_document_and_has_nothing_more(gateway
     for file in (gateway.folder / "keys" / "witness").glob(f"{gateway.tenant}-*.head.json"):
         file.unlink()
     call(staff, "acknowledge_restore")
+    call(staff, "continue_restored")
     assert seen == set(ROUTES)

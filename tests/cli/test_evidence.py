@@ -8,6 +8,7 @@ import pytest
 
 from gateway import Unavailable
 from tests.cli.kit import User, run
+from tests.promises.kit import ASSESS, back_up
 
 
 @pytest.fixture
@@ -102,3 +103,23 @@ def test_a_restore_is_acknowledged_by_an_operator_for_one_tenant_or_for_all(own_
     assert [entry["tenant"] for entry in rest] == ["c", "later"]
     run("restore", "status", *beside)
     assert "task_paused" in agents["c"]("task", "resume", "t", code=1).stderr
+
+
+def test_lost_effects_are_listed_until_settled_and_tasks_continue_in_bulk(own_gateway):
+    beside, operator = ["--config", own_gateway.folder], User(own_gateway, "oscar", "operator")
+    task = own_gateway.client().start("t", 1)
+    own_gateway.client().fork("t", "copy")
+    restore = back_up(own_gateway)
+    tool_key = task.start_effect("k", ASSESS).idempotency_key
+    restore()
+    assert tool_key in run("restore", "acknowledge", *beside).stdout
+    assert tool_key in run("restore", "status", *beside).stdout
+    assert "Refused" in User(own_gateway, "bea", "approver")("restore", "continue", code=1).stdout
+    assert "Continued 2 tasks" in operator("restore", "continue").stdout
+    operator("effect", "settle", "t", "k", "done", "--operator")
+    assert json.loads(run("restore", "status", "--json", *beside).stdout)["lost_effects"] == []
+
+    assert operator.json("task", "pause", "t", "--leave-forks")["forks_changed"] == []
+    assert "forks paused" in operator("task", "terminate", "t").stdout
+    revoked = operator("revocation", "add", "AGENT", "--issuer", "locl")
+    assert ("0 open tasks" in revoked.stdout, "no token of that issuer" in revoked.stderr) == (True, True)

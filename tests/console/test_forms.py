@@ -4,6 +4,7 @@ from gateway import Denied
 from gateway.console import pages
 from gateway.console.app import FORMS
 from tests.console.support import LOOKUP, PAYMENT, declare, link_code, payment
+from tests.promises.kit import back_up
 
 
 def pending_of(gateway):
@@ -169,3 +170,25 @@ def test_a_waiting_agents_denials_are_one_line_of_the_timeline(gateway, plain):
             gateway.client().resume("claim")
     page = plain(gateway).get("/console/tasks/claim/timeline").text
     assert (page.count("Not allowed to resume"), "3 times" in page, "approval_required" in page) == (1, True, True)
+
+
+def test_a_task_that_a_restore_lost_has_its_pages(own_gateway, plain):
+    restore = back_up(own_gateway)
+    own_gateway.client().start("claim", 1).start_effect("k", LOOKUP)
+    restore()
+    own_gateway.operator().acknowledge_restore()
+    console = plain(own_gateway, roles=["operator"])
+    pages = [console.get(f"/console/tasks/claim{tab}") for tab in ("", "/checkpoints", "/timeline", "/effects")]
+    assert [page.status_code for page in pages] == [200] * 4
+    assert "The database lost this effect" in pages[-1].text
+
+
+def test_a_pause_reaches_the_forks_unless_the_box_is_ticked(gateway, plain):
+    declare(gateway, LOOKUP)
+    gateway.client().fork("claim", "copy")
+    console = plain(gateway, roles=["operator"])
+    assert 'href="/console/tasks/claim"' in console.get("/console/tasks/copy").text.partition("Fork of")[2]
+    for ticked, status in (({"leave_forks": "yes"}, "active"), ({}, "paused")):
+        csrf = console.hidden("/console/tasks/claim")["csrf"]
+        assert console.post("/console/tasks/claim/pause", data={"csrf": csrf, **ticked}).status_code == 303
+        assert gateway.operator().view("copy").status == status

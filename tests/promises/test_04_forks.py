@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway import EffectUnknown, Fenced
+from gateway import EffectUnknown, Fenced, InvalidValue
 from tests.promises.kit import ASSESS, declaring, denied, digest, payment
 
 PAY = payment()
@@ -33,7 +33,6 @@ def test_stopping_a_task_pauses_the_forks_that_its_agent_made(gateway, agent, st
     agent.delete("between")
     operator.fork("t", "operators")
     agent.fork("t", "given-away")
-    gateway.clock.advance(0.002)
     operator.handoff("given-away", "someone")
 
     assert sorted(STOPS[stop](operator).forks_changed) == ["fork", "grandchild"]
@@ -191,3 +190,79 @@ def test_a_cut_stands_for_an_earlier_owner_and_not_for_a_stranger(gateway, agent
         client.start("t", 1)
         assert client.view("t").scopes == scopes
         client.delete("t")
+
+
+def test_using_a_forks_id_again_does_not_cut_its_own_forks_loose(gateway, agent):
+    agent.fork("fork", "grandchild")
+    agent.delete("fork")
+    agent.fork("grandchild", "fork")
+    assert sorted(gateway.operator().pause("t").forks_changed) == ["fork", "grandchild"]
+
+
+def test_continuing_the_source_frees_an_ended_fork_only_for_the_same_owner(gateway, agent):
+    operator = gateway.operator()
+    agent.delete("fork")
+    operator.pause("t")
+    operator.continue_("t")
+    agent.start("fork", 1).save(2)
+    agent.delete("fork")
+    operator.handoff("t", "heir")
+    operator.continue_("t")
+    agent.start("fork", 1)
+    assert agent.view("fork").status == "paused"
+
+
+def test_an_effect_that_went_with_a_handoff_is_no_longer_its_starters_to_settle(gateway, agent):
+    agent.resume("t").start_effect("first", ASSESS)
+    agent.delete("t")
+    agent.start("t", 1).start_effect("second", ASSESS)
+    old = agent.resume("fork")
+    gateway.operator().handoff("t", "heir", leave_forks=True)
+    for key in ("first", "second"):
+        with denied("foreign_effect"):
+            old.settle_effect(key, "done", "made up")
+        assert gateway.client("heir").resume("t").settle_effect(key, "done", "real").result == "real"
+
+
+def test_a_handoff_passes_on_only_what_earlier_owners_did_in_their_time(gateway, agent):
+    operator = gateway.operator()
+    operator.handoff("t", "heir", leave_forks=True)
+    gateway.clock.advance(0.002)
+    agent.resume("fork").effect("planted", ASSESS, run=lambda _: "made up")
+    operator.fork("t", "for-review")
+    gateway.clock.advance(0.002)
+    gateway.client("heir").resume("t").effect("private", ASSESS, run=lambda _: "the heir's")
+    operator.handoff("for-review", "reviewer")
+    operator.handoff("t", "next", leave_forks=True)
+    for owner, name, key in (("next", "t", "planted"), ("reviewer", "for-review", "private")):
+        with denied("foreign_effect"):
+            gateway.client(owner).resume(name).start_effect(key, ASSESS)
+
+
+def test_an_old_agent_cannot_guess_what_its_successor_ran_by_retracting_it(gateway, agent):
+    gateway.operator().handoff("t", "heir")
+    gateway.client("heir").resume("t").start_effect("k", ASSESS)
+    for guess in (ASSESS, PAY):
+        with pytest.raises(InvalidValue):
+            agent.reject("fork", digest(guess))
+
+
+def test_using_an_id_again_sheds_neither_its_ledger_nor_its_rejections(gateway):
+    agent, heir = gateway.client(), gateway.client("heir")
+    agent.start("t", 1, record=declaring(PAY)).effect("mine", ASSESS, run=lambda _: "once")
+    gateway.approver().reject("t", digest(PAY), note="No.")
+    gateway.operator().handoff("t", "heir")
+    gateway.clock.advance(0.002)
+    heir.resume("t").effect("theirs", ASSESS, run=lambda _: "the heir's")
+    heir.delete("t")
+
+    again = agent.start("t", 1)
+    assert again.effect("mine", ASSESS, run=lambda _: "twice") == "once"
+    with denied("foreign_effect"):
+        again.start_effect("theirs", ASSESS)
+    with denied("action_rejected", "approval_required"):
+        again.start_effect("pay", PAY)
+    agent.delete("t")
+    agent.start("other", 1)
+    agent.fork("other", "t")
+    assert [rejection.action for rejection in agent.resume("t").rejections] == [PAY]

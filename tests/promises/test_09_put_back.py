@@ -111,6 +111,20 @@ def test_the_remedy_gives_back_nothing_that_was_withdrawn(gateway):
     gateway.verify()
 
 
+def test_the_remedy_abandons_what_an_operator_rewound_and_nothing_later(gateway):
+    agent = gateway.client()
+    task = agent.start("t", "sound")
+    sound = task.checkpoint_id
+    task.save("poisoned")
+    before = snapshot(gateway, "tasks")
+    gateway.operator().rewind("t", sound)
+    agent.resume("t").save("good work")
+    put_back(gateway, before)
+    repair(gateway)
+    assert [saved.state for saved in agent.history("t", state=True)] == ["good work", "sound"]
+    assert agent.resume("t").state == "sound"
+
+
 def test_a_terminated_task_stays_terminated_whoever_sets_off_the_repair(gateway):
     approved(gateway)
     before = snapshot(gateway, "tasks")

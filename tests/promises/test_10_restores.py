@@ -162,11 +162,69 @@ def test_an_operators_word_that_an_effect_was_done_is_not_the_holders_to_overtur
     agent.start("t", 1).start_effect("k", ASSESS)
     restore = back_up(gateway)
     operator.settle_effect("t", "k", "done")
+    for _ in range(2):
+        restore()
+        assert [lost.key for lost in operator.acknowledge_restore().lost_effects] == ["k"]
+        operator.continue_("t")
+        with denied("operator_must_settle"):
+            agent.resume("t").settle_effect("k", "failed")
+
+
+def test_a_rewind_holds_in_whichever_backup_is_restored_next(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    task = agent.start("t", "sound")
+    sound = task.checkpoint_id
+    task.attach({"write": "the step's output"})
+    earlier = back_up(gateway)
+    task.save("poisoned")
+    later = back_up(gateway)
+    operator.rewind("t", sound)
+    for restore in (earlier, later):
+        restore()
+        operator.acknowledge_restore()
+        operator.continue_restored()
+        task = agent.resume("t")
+        assert (task.state, task.attachments) == ("sound", {})
+    task.save("good work")
+    last = back_up(gateway)
+    agent.resume("t")
+    last()
+    operator.acknowledge_restore()
+    assert operator.inspect("t").state == "good work"
+
+
+def test_the_later_task_keeps_an_id_that_two_backups_disagree_on(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("other", 1)
+    earlier = back_up(gateway)
+    agent.start("t", "forgotten")
+    later = back_up(gateway)
+    operator.revoke("someone")
+    earlier()
+    operator.acknowledge_restore()
+    agent.start("t", "later").start_effect("k", ASSESS)
+    operator.terminate("t")
+    latest = back_up(gateway)
+    for restore in (later, latest):
+        restore()
+        operator.acknowledge_restore()
+        assert (operator.view("t").status, [effect.key for effect in operator.list_effects("t")]) == (
+            "terminated",
+            ["k"],
+        )
+    assert operator.inspect("t").state == "later"
+
+
+def test_a_lost_fork_can_be_made_again(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("t", 1)
+    restore = back_up(gateway)
+    agent.fork("t", "fork")
+    operator.set_scopes("fork", [])
     restore()
     operator.acknowledge_restore()
-    operator.continue_("t")
-    with denied("operator_must_settle"):
-        agent.resume("t").settle_effect("k", "failed")
+    operator.continue_restored()
+    assert (agent.fork("t", "fork").scopes, agent.resume("fork").state, findings(gateway)) == ([], 1, [])
 
 
 def test_a_task_that_the_backup_lacks_keeps_what_was_decided_about_it(gateway):
@@ -209,8 +267,9 @@ def test_only_an_operator_continues_in_bulk_and_each_task_is_decided(gateway, mo
     for name in [*names, "paused-before", "paused-after"]:
         agent.start(name, 1)
     operator.pause("paused-before")
+    operator.pause("t0")
     restore = back_up(gateway)
-    operator.revoke("someone")
+    operator.continue_("t0")
     restore()
     operator.acknowledge_restore()
     operator.pause("paused-after")

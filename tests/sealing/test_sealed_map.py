@@ -99,3 +99,20 @@ def test_one_change_to_a_large_map_takes_one_fetch_and_a_few_rows():
     opened = rows.open()
     opened.put("17", value="changed")
     assert (rows.fetches, len(opened.encrypt_changes())) == (1, 3)
+
+
+def test_a_shared_cache_spares_queries_and_never_shows_what_was_not_committed():
+    rows, cache = Rows().fill({str(number): number for number in range(200)}), sealed_map.NodeCache(100)
+
+    def opened():
+        return SealedMap(CIPHER, "owner", rows.pointer, rows._fetch, cache)
+
+    abandoned = opened()
+    abandoned.put("7", value="never committed")
+    before = rows.fetches
+    assert (opened().get("7"), rows.fetches) == (7, before)
+    abandoned.encrypt_changes()
+    assert opened().get("7") == 7
+    rows.clear()
+    with pytest.raises(IntegrityError):
+        opened().check()

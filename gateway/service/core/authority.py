@@ -132,15 +132,6 @@ class OpenTask:
     def add_principals(self, subjects: Iterable[str]) -> None:
         self.authority.principals = list(dict.fromkeys([*self.authority.principals, *subjects]))
 
-    def inherit(self, earlier: "OpenTask", *, by_owner: bool = True) -> None:
-        """What forking, or deleting and starting again, must not shake off."""
-        self.add_principals(earlier.authority.principals)
-        self.authority.rejections = [rejection.model_copy() for rejection in earlier.authority.rejections]
-        self.authority.inherited_until = earlier.authority.inherited_until
-        self.limit_scopes(earlier.authority.scope_limit)
-        if earlier.authority.stopped_with_source and by_owner:
-            self.authority.status = "paused"
-
     def limit_scopes(self, limit: list[str] | None) -> None:
         authority = self.authority
         if limit is not None:

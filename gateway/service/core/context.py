@@ -42,7 +42,7 @@ class Context:
     """Tenants for which this process has committed events that are not in the tree yet."""
     unanswered: deque[tuple[str, Callable[[Any], None]]] = field(default_factory=deque)
     """What this process has committed and never answered: the tenant, and the use case that undoes it."""
-    pin_nodes: NodeCache = field(default_factory=lambda: NodeCache(4096))
+    pin_nodes: NodeCache = field(default_factory=lambda: NodeCache(1024))
 
     def now(self) -> float:
         """To the millisecond, as events record it."""

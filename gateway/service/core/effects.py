@@ -49,7 +49,7 @@ def start_effect(work: UnitOfWork, ask: StartEffect) -> dict[str, Any]:
     entry, spent = (repeated, []) if repeated else _start(work, task, allowed, action, earlier, request)
     released = release(work, allowed, approvals=spent or None, repeat=True if repeated else None)
     entry.undo = undo.with_answer(entry.undo, released.event)
-    ledger.put(family, entry)
+    ledger.put_undo(family, entry)
     work.undo = partial(undo.undo_start, task.name, task.authority.generation, key, released.event)
     return {"status": "started", "idempotency_key": ledger.idempotency_key(family, entry), **released.grant}
 
@@ -102,21 +102,22 @@ def callers_effects(work: UnitOfWork, task: OpenTask) -> list[EffectRecord]:
 def _is_callers(work: UnitOfWork, task: OpenTask, entry: EffectRecord, *, settling: bool) -> bool:
     """An effect belongs to whoever started it, and goes with its task in a handoff.
 
-    The new owner may also read what the family had done until then, which the task's checkpoints can rely on.
+    Its result can also be read by whoever ran it, and by those who took a task over from them, whose checkpoints can
+    rest on it.
     """
-    if entry.task_uid == task.uid:
+    caller = work.caller.identity
+    if entry.task_uid == task.uid or (not settling and entry.starter == caller):
         return True
-    if entry.started_at <= (task.authority.inherited_until or 0) and (entry.task == task.name or not settling):
+    tenures = () if settling else task.authority.tenures
+    if any(entry.starter == tenure.owner and entry.started_at <= tenure.until for tenure in tenures):
         return True
-    if entry.starter is not None:
-        return entry.starter == work.caller.identity
-    started_in = work.task_with_uid(entry.task_uid)  # format 1 did not record who started it
-    return started_in is not None and started_in.authority.owner == work.caller.identity
+    started_in = work.task_with_uid(entry.task_uid)
+    return started_in is not None and started_in.authority.owner == caller
 
 
 def _foreign() -> Denied:
     message = (
-        "another identity started the effect with that key, in another task of this family; use a key of your own, "
+        "the effect with that key belongs to another identity, in another task of this family; use a key of your own, "
         "or have an operator settle it or hand its task to you"
     )
     return Denied([Reason("foreign_effect", message)])

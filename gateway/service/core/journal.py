@@ -17,8 +17,8 @@ from gateway.service.core.tenant import Tenant
 from gateway.service.core.witness import TenantWitness
 
 STANDING = {
-    *("name", "status", "owner", "principals", "scopes", "scope_limit", "handed_off", "inherited_until", "abandoned"),
-    *("forked_from", "forked_by_operator", "stopped_with_source", "paused_by_restore", "legal_hold", "archived"),
+    *("name", "status", "owner", "principals", "scopes", "scope_limit", "handed_off", "tenures", "last_rewind"),
+    *("forked_from", "operators_fork", "stopped_with_source", "paused_by_restore", "legal_hold", "archived"),
     *("epoch", "created_at"),
 }
 """The members of a task's record that must outlive a restore. Leases and approvals must not."""

@@ -35,6 +35,13 @@ def put(family: Family, entry: EffectRecord, *, starts: int = 0) -> None:
     replace(family, find(family, entry.key), entry, starts=starts)
 
 
+def put_undo(family: Family, entry: EffectRecord) -> None:
+    """Store an entry of which only `undo` has changed, so that no count does."""
+    family.ledger.put("effect", entry.key, value=entry.model_dump(exclude_none=True))
+    family.changed_effects.add(entry.key)
+    family.changed = True
+
+
 def replace(family: Family, before: EffectRecord | None, after: EffectRecord | None, *, starts: int) -> None:
     """One of the two is an entry, and if both are, they have the same key and action."""
     effect = after or before

@@ -125,6 +125,22 @@ class ReviewRecord(Record):
     seq: int
 
 
+class Tenure(Record):
+    owner: Identity | None = None
+    """None for one of format 1, which did not record who started an effect either."""
+    until: float
+
+
+class RewindRecord(Record):
+    """An operator's rewind. It names its checkpoint, since a restore gives checkpoints' numbers out again."""
+
+    checkpoint: str
+    at: float
+    seq: int
+    moved: bool
+    """The checkpoint was not the head already."""
+
+
 class ReleaseUndo(Record):
     """The lease that a release ended, kept in case the release is never answered."""
 
@@ -161,10 +177,11 @@ class TaskRecord(Record):
     scope_limit: list[str] | None = None
     """The scopes that an operator last set. A later task of the same id gets no others."""
     handed_off: bool = False
-    inherited_until: float | None = None
-    """When it was last handed off. Its owner may read the family's effects up to then."""
+    tenures: list[Tenure] = []
+    """Those of its earlier owners, whose effects the present one may read."""
     forked_from: str | None = None
-    forked_by_operator: bool | None = None
+    operators_fork: bool | None = None
+    """An operator made this fork or has handed it off, so stopping its source does not reach it."""
     stopped_with_source: bool | None = None
     """It had ended when its source was stopped, so whatever its owner makes of it starts paused."""
     paused_by_restore: bool | None = None
@@ -204,6 +221,7 @@ class TaskRecord(Record):
     seq: int = 0
     head: str = ""
     abandoned: list[tuple[int, int]] = []
+    last_rewind: RewindRecord | None = None
     index: str | None = None
 
     declared: list[ActionRef] = []

@@ -71,9 +71,10 @@ class Tenant:
         if row is None or row.wrapped_key != self.row.wrapped_key:
             return False
         present = Tenant(context, tx, self.name, row)
+        if present.record.pins != self.record.pins:
+            self._maps.pop("pins", None)
         for name in ("size", "frontier", "tally", "pins", "journaled", "outbox"):
             setattr(self.record, name, getattr(present.record, name))
-        self._maps.pop("pins", None)
         relied_on = len(self._as_read) if lock else 2
         return present._as_read[:relied_on] == self._as_read[:relied_on]
 

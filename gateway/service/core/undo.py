@@ -50,7 +50,7 @@ def undo_start(name: str, generation: int, key: str, event: str, work: UnitOfWor
     family, authority, before, digest = task.family, task.authority, entry.undo, entry.action.digest
     before.answers.remove(event)
     if before.answers:
-        ledger.put(family, entry)
+        ledger.put_undo(family, entry)
         work.emit("undo", task)
         return
 

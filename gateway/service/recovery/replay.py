@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gateway.model.encoding import from_b64, timestamp
-from gateway.model.errors import IntegrityError
+from gateway.model.errors import Gone, IntegrityError, NotFound
 from gateway.model.events import Event
 from gateway.model.jsonvalue import decode
 from gateway.sealing.cipher import Cipher, damaged
@@ -19,15 +19,24 @@ from gateway.sealing.sealed_map import SealedMap
 from gateway.service.core import actions, checkpoints, journal, ledger, log, pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.context import GATEWAY
-from gateway.service.core.records import ActionRef, EffectRecord, JournalEntry, RejectionRecord, TaskRecord
+from gateway.service.core.records import (
+    ActionRef,
+    EffectRecord,
+    JournalEntry,
+    RejectionRecord,
+    RewindRecord,
+    TaskRecord,
+)
+from gateway.service.core.tenant import Tenant
 from gateway.service.core.work import UnitOfWork
 from gateway.service.retention import removal
+from gateway.service.tasks import steering
 from gateway.storage.tables import checkpoints as checkpoint_rows
 from gateway.storage.tables import events, tasks
 
 # Policy lets nobody approve an action with a placeholder, which is right for one that nobody can see.
 _LOST_ARGUMENTS = {"arguments": "[REDACTED:lost_in_restore]"}
-_TAKEN_OVER = journal.STANDING - {"name", "status", "epoch", "created_at", "abandoned", "paused_by_restore"}
+_TAKEN_OVER = journal.STANDING - {"name", "status", "epoch", "created_at", "last_rewind", "paused_by_restore"}
 
 
 @dataclass
@@ -38,6 +47,8 @@ class FamilyHistory:
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
     effects: dict[str, Any] = field(default_factory=dict)
     rejections: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    rewinds: dict[str, dict[float, Any]] = field(default_factory=lambda: defaultdict(dict))
+    """All of them, by uid and time."""
 
 
 @dataclass
@@ -93,6 +104,9 @@ def read_history(
                 continue
             family = history.families[family_id]
             family.origin, family.tasks = told["origin"], family.tasks | told["tasks"]
+            for uid, standing in told["tasks"].items():
+                if rewind := standing.get("last_rewind"):
+                    family.rewinds[uid].setdefault(rewind["at"], rewind)
             if "actions" in told:
                 if family_id not in keys:
                     keys[family_id] = witness.family_keys(tenant.name, family_id)
@@ -146,7 +160,7 @@ def catch_up_counts(work: UnitOfWork, task: OpenTask, logged: Counts | None = No
         take_stored_root(task.index)
 
 
-def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory) -> bool:
+def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *, restored: bool) -> bool:
     """Returns whether that changed anything. The caller stops the task for review, and records why."""
     if task.uid not in history.tasks or task.authority.status == "deleted":
         return False
@@ -156,12 +170,11 @@ def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory) -
     for name in _TAKEN_OVER:
         setattr(record, name, getattr(told, name))
     task.add_principals(before.principals)
-    record.abandoned = [(first, min(last, record.seq)) for first, last in told.abandoned if first <= record.seq]
-    if record.abandoned != before.abandoned and record.head:
-        _leave_abandoned_head(work, task)
+    for _, rewind in sorted(history.rewinds[task.uid].items()):
+        _rewind_again(work, task, RewindRecord.model_validate(rewind), restored)
     _reapply_rejections(task, history)
-    if told.status == "paused" and not told.paused_by_restore:
-        record.paused_by_restore = None
+    if record.status == "paused":  # whether anybody still wants it to be
+        record.paused_by_restore = told.status == "active" or told.paused_by_restore or None
     if told.status == "deleted":
         removal.remove(work, task, actor=GATEWAY)
     elif told.status in ("completed", "terminated") and record.status != told.status:
@@ -180,9 +193,8 @@ def bring_back_tasks(work: UnitOfWork, family_id: str, history: FamilyHistory, r
         family = work.families.get(family_id) or work.new_family(history.origin, family_id)
         task = work.new_task(family, uid, **standing)
         family.record.tasks = sum(other.family is family for other in work.tasks.values())
-        if task.authority.status != "deleted" and _id_is_taken(work, task):
-            task.authority.status = "deleted"
-        task.authority.abandoned = []
+        if task.authority.status != "deleted":
+            _free_id(work, task, report)
         catch_up_counts(work, task)
         if task.authority.seq:  # rows that outlived the task's own: an operator can rewind to one, if it has its key
             task.stop_for_review()
@@ -204,9 +216,22 @@ def bring_back_effects(work: UnitOfWork, family_id: str, history: FamilyHistory,
             if lost := _lost_effect(family, told):
                 task = work.tasks.get(lost.task_uid) or work.tasks[next(iter(history.tasks))]
                 _bring_back(work, task, lost)
-                shown = {"task_id": lost.task, "key": lost.key, "action_name": lost.name}
-                shown |= {"idempotency_key": ledger.idempotency_key(family, lost)}
-                report.lost_effects.append(shown | {"started_at": timestamp(lost.started_at)})
+                report.lost_effects.append(shown_lost_effect(family, lost))
+
+
+def families_with_lost_effects(tenant: Tenant) -> dict[str, bool]:
+    """By id. Their effects may have been settled since."""
+    return tenant.lookup("lost effects") or {}
+
+
+def shown_lost_effect(family: Family, lost: EffectRecord) -> dict[str, Any]:
+    return {
+        "task_id": lost.task,
+        "key": lost.key,
+        "action_name": lost.name,
+        "idempotency_key": ledger.idempotency_key(family, lost),
+        "started_at": timestamp(lost.started_at),
+    }
 
 
 def _add_actions(work: UnitOfWork, family_id: str, history: FamilyHistory, told: Any, keys: dict[str, str]) -> bool:
@@ -234,22 +259,38 @@ def take_stored_root(sealed_map: SealedMap) -> bool:
     return sealed_map.pointer != pointer
 
 
-def _leave_abandoned_head(work: UnitOfWork, task: OpenTask) -> None:
-    with suppress(IntegrityError):  # policy refuses an abandoned checkpoint all the same
-        head = checkpoints.nearest_kept(work, task, task.authority.head, set())
-        if head not in (None, task.authority.head):
-            target = checkpoints.load(work, task, head)
-            checkpoints.set_head(task, "", head)
-            task.index.put("attached", "", target.label, value=None)
-            actions.go_back_to(task, target.claimed)
+def _rewind_again(work: UnitOfWork, task: OpenTask, rewind: RewindRecord, restored: bool) -> None:
+    record = task.authority
+    if record.last_rewind is not None and record.last_rewind.at >= rewind.at:
+        return
+    # In a backup, all that follows the checkpoint is from before the rewind, or rests on what is.
+    last = record.seq if restored else min(record.seq, rewind.seq)
+    with suppress(IntegrityError, NotFound, Gone):  # the backup may be older than the checkpoint
+        target = checkpoints.load(work, task, rewind.checkpoint)
+        steering.abandon_all_after(task, target, rewind.model_copy(update={"seq": last}))
+        checkpoints.set_head(task, "", target.id)
+        actions.go_back_to(task, target.claimed)
+    record.last_rewind = rewind
 
 
-def _id_is_taken(work: UnitOfWork, task: OpenTask) -> bool:
-    rivals = {other.uid: other for other in work.tasks.values() if other.name == task.name and other is not task}
+def _free_id(work: UnitOfWork, task: OpenTask, report: Replayed) -> None:
+    """Creating a task is not witnessed, so a backup can hold one that an earlier restore lost, and whose id has been
+    used again since. The later task keeps the id.
+    """
     row = tasks.find(work.tx, work.tenant.name, task.name)
-    if row is not None and row.uid not in rivals:
-        return not work.withdrawals.get(row.family, {}).get("erased")
-    return any(other.authority.status != "deleted" and not other.family.erased for other in rivals.values())
+    if row is not None and not work.withdrawals.get(row.family, {}).get("erased"):
+        work.open_task(row, checked=False)
+    for rival in [other for other in work.tasks.values() if other.name == task.name and other is not task]:
+        if rival.authority.status == "deleted" or rival.family.erased:
+            continue
+        if rival.authority.legal_hold or rival.authority.created_at > task.authority.created_at:
+            task.authority.status = "deleted"
+            return
+        if not rival.changed:
+            catch_up_counts(work, rival)
+        rival.authority.approvals = []
+        removal.remove(work, rival, actor=GATEWAY, reasons=["id_used_again"])
+        report.tasks_changed.append(rival.name)
 
 
 def _reapply_rejections(task: OpenTask, history: FamilyHistory) -> None:
@@ -265,10 +306,12 @@ def _reapply_rejections(task: OpenTask, history: FamilyHistory) -> None:
 
 def _lost_effect(family: Family, told: dict[str, Any]) -> EffectRecord | None:
     present = ledger.find(family, told["key"])
-    if present is not None:
-        has_start = present.started_at >= told["started_at"] or present.action.digest != told["digest"]
-        lacks_outcome = told["status"] == "done" and present.started_at <= told["started_at"] and not present.lost
-        if present.status == "done" or (has_start and not lacks_outcome) or present.action.digest != told["digest"]:
+    if present is not None and (present.status == "done" or present.action.digest != told["digest"]):
+        return None
+    if present is not None and present.started_at >= told["started_at"]:
+        # The ledger has the start. It may still lack an operator's word that this attempt was done.
+        may_be_done = told["status"] == "done" or told.get("lost")
+        if present.lost or present.started_at > told["started_at"] or not may_be_done:
             return None
     ref = _action_ref(family, told, ledger.action(family, told["digest"]))
     return EffectRecord.model_validate(_members(told) | {"action": ref, "status": "unknown", "lost": True})
@@ -286,6 +329,8 @@ def _bring_back(work: UnitOfWork, task: OpenTask, lost: EffectRecord) -> None:
     work.emit("effect_lost", task, actor=GATEWAY, effect=ledger.effect_mac(task.family, lost.key))
     with suppress(IntegrityError):
         ledger.note_run(work.tenant, task, lost.action.digest)
+        if task.family.id not in (families := families_with_lost_effects(work.tenant)):
+            work.tenant.remember("lost effects", value=families | {task.family.id: True})
 
 
 def _action_ref(family: Family, told: dict[str, Any], known: ActionRef | None) -> ActionRef:

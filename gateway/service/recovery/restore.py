@@ -9,13 +9,14 @@ from typing import Any
 from gateway.model.encoding import b64
 from gateway.model.errors import Conflict, IntegrityError, RollbackDetected
 from gateway.model.requests import ContinueRestored, Noted
-from gateway.service.core import decisions, facts, log, pins
+from gateway.model.transport import Call
+from gateway.service.core import decisions, facts, ledger, log, pins
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.context import GATEWAY
+from gateway.service.core.context import GATEWAY, Context, Request
 from gateway.service.core.redact_input import clean_note, note_detail
-from gateway.service.core.tenant import Revocation, Tenant, covers_issuer
+from gateway.service.core.tenant import NewTenant, Revocation, Tenant, covers_issuer
 from gateway.service.core.witness import Witnessed
-from gateway.service.core.work import UnitOfWork
+from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.recovery import replay, upgrade
 from gateway.service.recovery.replay import History, Replayed
 from gateway.service.retention import legal_hold
@@ -39,7 +40,11 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     decision = None if work.request.beside_keys else _require_operator(work, witnessed)
     has_pins = has_sound_pins(tenant)
     if has_pins and not rolled_back:
-        raise Conflict("the database is not behind its witness, so there is nothing to accept", code="no_rollback")
+        raise Conflict(
+            "the database is not behind its witness, so there is nothing to accept; "
+            "`gateway restore status` lists the effects that an earlier restore lost",
+            code="no_rollback",
+        )
     if not has_pins:
         tenant.empty_map("pins")
 
@@ -96,6 +101,17 @@ def continue_restored(work: UnitOfWork, ask: ContinueRestored) -> dict[str, Any]
     }
 
 
+def unsettled_lost_effects(context: Context, name: str) -> list[dict[str, Any]]:
+    """For whoever holds the keys, and missed the answer that listed them."""
+    found = []
+    with suppress(NewTenant, IntegrityError), context.storage.database.read() as tx:
+        work = UnitOfWork(context, Request.by_gateway(name, Call("restore")), Memory(context.now()), tx, locked=False)
+        for family_id in replay.families_with_lost_effects(work.tenant):
+            for family in map(work.family_in, tasks.family_row(tx, name, family_id)):
+                found += [replay.shown_lost_effect(family, effect) for effect in ledger.every(family) if effect.lost]
+    return found
+
+
 def has_sound_pins(tenant: Tenant) -> bool:
     try:
         tenant.pins.check()
@@ -145,7 +161,7 @@ def _replay(work: UnitOfWork, history: History, has_pins: bool) -> Replayed:
         for task in members:
             if outdated_task := replay.is_outdated(work, task):
                 replay.catch_up_counts(work, task)
-            if changed := replay.reapply_standing(work, task, history.families[family_id]):
+            if changed := replay.reapply_standing(work, task, history.families[family_id], restored=True):
                 report.tasks_changed.append(task.name)
             if changed or outdated_task:
                 event = {"actor": GATEWAY, "reasons": ["restored"], "target": task.authority.owner}

@@ -11,6 +11,7 @@ from gateway.model.transport import Call
 from gateway.service.core import commit, log
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.context import Context, Request
+from gateway.service.core.records import Tenure
 from gateway.service.core.work import UnitOfWork
 from gateway.storage.tables import events, tasks, tenants
 
@@ -59,8 +60,7 @@ def _upgrade_page(after: str, work: UnitOfWork) -> str | None:
 def _upgrade_task(work: UnitOfWork, task: OpenTask) -> None:
     """Format 1 kept these facts only in the log."""
     record, task.changed = task.authority, True
-    if record.handed_off and record.inherited_until is None:
-        record.inherited_until = record.created_at
+    handed_off_at = record.created_at if record.handed_off else None
     for row in events.containing(work.tx, task.uid, b'"type":"steer"'):
         if not log.is_authentic(work.tenant.cipher, row):
             continue
@@ -68,6 +68,9 @@ def _upgrade_task(work: UnitOfWork, task: OpenTask) -> None:
         if event.operation == "set_scopes":
             record.scope_limit = record.scopes
         elif event.operation == "handoff":
-            record.inherited_until = from_timestamp(event.time)
+            handed_off_at = from_timestamp(event.time)
+            record.operators_fork = True if record.forked_from else None
         elif event.operation == "fork" and event.task_version == 1:
-            record.forked_by_operator = event.actor.subject not in record.principals or None
+            record.operators_fork = event.actor.subject not in record.principals or None
+    if handed_off_at is not None:
+        record.tenures.append(Tenure(until=handed_off_at))

@@ -9,11 +9,12 @@ from gateway.model.requests import Approve, Reject
 from gateway.service.core import actions, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
+from gateway.service.core.effects import callers_effects
 from gateway.service.core.facts import Facts, action_facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
 from gateway.service.core.redact_input import clean_note, note_detail
 from gateway.service.core.work import UnitOfWork
-from gateway.service.tasks.forks import follow_family
+from gateway.service.tasks import forks
 
 
 def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
@@ -80,6 +81,8 @@ def withdraw(work: UnitOfWork, _: None) -> None:
 def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
     task, identity, digest = work.task(), work.caller.identity, ask.action_digest
     record, action = task.authority, actions.find(task, digest)
+    if action is not None and identity == record.owner and not _is_owners(work, task, action):
+        action = None  # or the answer would tell it what another owner in the family has run
     allowed = require(work, "reject", task, _facts(work, task, action))
     if action is None:
         raise _not_pending()
@@ -111,19 +114,19 @@ def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
 def _reject_in_family(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> None:
     """Tasks that have ended get it too, since they can be forked or started again."""
     digest = rejection.action.digest
-    for relative in work.members(task.family.id):
-        if relative is task:
-            continue
-        record, earlier = relative.authority, actions.rejection_of(relative, digest)
-        asked = any(ref.digest == digest for ref in record.declared + record.requested)
-        copy = rejection.model_copy()
-        if record.owner != task.authority.owner:
-            copy.note, copy.unseen = None, not (asked or (earlier and not earlier.unseen)) or None
+    for relative in forks.relatives(work, task):
+        record, copy = relative.authority, forks.relayed(rejection, task, relative)
         actions.forget_rejection(relative, digest)
         record.rejections.append(copy)
         record.requested = [ref for ref in record.requested if ref.digest != digest]
         ended = actions.end_approvals(relative, [digest])
-        follow_family(work, relative, "reject", "rejected_in_family", approvals=ended or None)
+        forks.follow_family(work, relative, "reject", "rejected_in_family", approvals=ended or None)
+
+
+def _is_owners(work: UnitOfWork, task: OpenTask, action: ActionRef) -> bool:
+    record = task.authority
+    known = record.declared + record.requested + [each.action for each in record.rejections if not each.unseen]
+    return action in known or any(effect.action.digest == action.digest for effect in callers_effects(work, task))
 
 
 def _facts(work: UnitOfWork, task: OpenTask, ref: ActionRef | None) -> Facts:

@@ -30,17 +30,16 @@ def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | 
 
 
 def _new_task(work: UnitOfWork, name: str, scopes: list[str]) -> OpenTask:
-    """An owner that deletes a task and starts it again gets the same ledger, so that nothing is paid twice."""
-    owner, deleted = work.caller.identity, work.earlier_tasks(name)
-    earlier = forks.last_of([task for task in deleted if task.authority.owner == owner])
+    """Whoever has owned a deleted task and starts it again gets the same ledger, so that nothing is paid twice."""
+    owner = work.caller.identity
+    earlier = forks.last_task_of(work.earlier_tasks(name), owner)
     origin = encode([work.context.keys.deployment, work.tenant.name, name, owner.model_dump()])
     family = earlier.family if earlier else work.new_family(hashlib.sha256(origin).hexdigest())
     task = work.new_task(family, name=name, scopes=scopes, owner=owner, holder=owner, principals=work.caller.subjects)
     if earlier:
-        task.inherit(earlier)
+        forks.inherit(task, earlier)
         task.authority.forked_from = earlier.authority.forked_from
-        task.authority.forked_by_operator = earlier.authority.forked_by_operator
-    task.limit_scopes(forks.scope_limit_of_id(deleted, owner))
+        task.authority.operators_fork = earlier.authority.operators_fork
     return task
 
 

@@ -3,6 +3,7 @@
 Nor is it a way round an operator: what stops a task, or cuts its scopes, reaches the forks that its agent made.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from gateway.model import limits
@@ -17,6 +18,7 @@ from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.decisions import require, telling_only_viewers
 from gateway.service.core.facts import checkpoint_facts
+from gateway.service.core.records import RejectionRecord, TaskRecord
 from gateway.service.core.redact_input import clean_note, note_detail, refuse_secret_ids
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks.views import summary
@@ -33,21 +35,19 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
     checkpoints.require_main_line(start)
 
     request = work.retry_mac(source.family, source.uid)
-    if (existing := work.find_task(ask.task_id)) is not None:
-        if request and existing.authority.request == request:
-            return summary(existing)
-        raise Conflict("a task with that id exists; pick another id for the fork", code="task_exists")
+    existing = work.find_task(ask.task_id)
+    if existing is not None and request and existing.authority.request == request:
+        return summary(existing)
+    earlier = work.earlier_tasks(ask.task_id) if existing is None else [_make_way(work, existing, source)]
 
     note, kept = clean_note(work), {"owner", "scopes", "handed_off", "tags", "agent_type", "last_review"}
     fields = source.authority.model_dump(include=kept) | {"forked_from": source.name, "instruction": note}
-    by_owner, limit = (
-        work.caller.identity == source.authority.owner,
-        scope_limit_of_id(work.earlier_tasks(ask.task_id), source.authority.owner),
-    )
     task = work.new_task(source.family, name=ask.task_id, principals=[], request=request, **fields)
-    task.authority.forked_by_operator = not by_owner or None
-    task.inherit(source, by_owner=by_owner)
-    task.limit_scopes(limit)
+    by_owner = work.caller.identity == source.authority.owner
+    task.authority.operators_fork = not by_owner or None
+    inherit(task, source, by_owner=by_owner)
+    if predecessor := last_task_of(earlier, source.authority.owner):
+        inherit(task, predecessor, by_owner=by_owner)
     if task.authority.last_review:
         task.authority.last_review.seq = 0  # the fork counts its own steps
     event = {"operation": "fork", "decision": allowed.id, "checkpoint": start.id}
@@ -100,36 +100,91 @@ def follow_family(work: UnitOfWork, task: OpenTask, operation: str, reason: str,
         task.authority.updated_at = last_change  # retention counts from when it ended
 
 
-def scope_limit_of_id(deleted: list[OpenTask], owner: Identity) -> list[str] | None:
-    """What an operator left to the last task of an id that this owner had."""
-    theirs = last_of([task for task in deleted if owner.subject in task.authority.principals])
-    return theirs.authority.scope_limit if theirs else None
+def free_ended(work: UnitOfWork, source: OpenTask) -> None:
+    """Once the same owner may go on with the source, it may also take up the forks that had ended when it stopped."""
+    with suppress(IntegrityError):
+        for task in _agents_forks(work, source) if source.family.record.tasks != 1 else ():
+            if task.authority.stopped_with_source and task.authority.owner == source.authority.owner:
+                task.authority.stopped_with_source = None
+                follow_family(work, task, "continue", "source_continued")
 
 
-def last_of(deleted: list[OpenTask]) -> OpenTask | None:
-    return max(deleted, key=lambda task: (task.authority.created_at, task.authority.family_version), default=None)
+def inherit(task: OpenTask, earlier: OpenTask, *, by_owner: bool = True) -> None:
+    """What forking, or using an id again, must not shake off."""
+    record, theirs = task.authority, earlier.authority
+    task.add_principals(theirs.principals)
+    task.limit_scopes(theirs.scope_limit)
+    if theirs.stopped_with_source and by_owner:
+        record.status = "paused"
+    if theirs.owner == record.owner and earlier.family is task.family:
+        record.tenures += [tenure for tenure in theirs.tenures if tenure not in record.tenures]
+    for rejection in theirs.rejections:
+        if actions.rejection_of(task, rejection.action.digest) is None:
+            record.rejections.append(relayed(rejection, earlier, task))
+
+
+def relayed(rejection: RejectionRecord, source: OpenTask, task: OpenTask) -> RejectionRecord:
+    """A copy for another task. Another owner is not given the note, nor shown an action that it has not asked for."""
+    copy, record = rejection.model_copy(), task.authority
+    if record.owner != source.authority.owner:
+        known = record.declared + record.requested + [other.action for other in record.rejections if not other.unseen]
+        copy.note, copy.unseen = None, all(ref.digest != copy.action.digest for ref in known) or None
+    if task.family is not source.family:
+        copy.action = actions.keep(task, copy.action.digest, source.family.get(copy.action.chunk))
+        copy.note = copy.note and task.family.put(source.family.get(copy.note))
+    return copy
+
+
+def last_task_of(deleted: list[OpenTask], owner: Identity) -> OpenTask | None:
+    """The last that this owner has had, even if it was handed off afterwards."""
+
+    def had(record: TaskRecord) -> bool:
+        return owner in (record.owner, *(tenure.owner for tenure in record.tenures))
+
+    return max((task for task in deleted if had(task.authority)), key=_age, default=None)
+
+
+def relatives(work: UnitOfWork, task: OpenTask) -> list[OpenTask]:
+    """The family's other tasks, but for deleted ones that a later task of the same id and owner has replaced."""
+    members = sorted(work.members(task.family.id), key=lambda each: (each.authority.status != "deleted", _age(each)))
+    latest = {(member.name, member.authority.owner): member for member in members}
+    return [member for member in latest.values() if member is not task]
+
+
+def _age(task: OpenTask) -> tuple[float, int]:
+    return task.authority.created_at, task.authority.family_version
+
+
+def _make_way(work: UnitOfWork, existing: OpenTask, source: OpenTask) -> OpenTask:
+    """A fork that a restore left with no checkpoints can be made again."""
+    record = existing.authority
+    if (
+        record.seq
+        or existing.family is not source.family
+        or (record.status, record.owner) != ("active", source.authority.owner)
+    ):
+        raise Conflict("a task with that id exists; pick another id for the fork", code="task_exists")
+    actions.close(existing)
+    record.status = "deleted"
+    work.emit("delete", existing, actor=GATEWAY, reasons=["forked_again"])
+    return existing
 
 
 def _agents_forks(work: UnitOfWork, source: OpenTask) -> list[OpenTask]:
-    """And their forks in turn. One that an operator made, or has handed off since, is the operator's own business."""
+    """And their forks in turn."""
     try:
-        members = work.members(source.family.id)
+        left = [task for task in work.members(source.family.id) if not task.authority.operators_fork]
     except IntegrityError:
         raise IntegrityError(
             "another task of this family is missing, damaged or put back, so nothing was changed; "
             "pause this one, which repairs what it can, or try again with `leave_forks`"
         ) from None
-    left = [task for task in members if task is not source and _is_agents(task)]
     found, names = list[OpenTask](), {source.name}
     while more := [task for task in left if task.authority.forked_from in names]:
         found, names = found + more, {task.name for task in more}
         left = [task for task in left if task not in more]
-    return found
-
-
-def _is_agents(fork: OpenTask) -> bool:
-    record = fork.authority
-    return not record.forked_by_operator and (record.inherited_until or 0) <= record.created_at
+    current = relatives(work, source)
+    return [task for task in found if task in current]
 
 
 def _history(work: UnitOfWork, task: OpenTask) -> list[Checkpoint]:

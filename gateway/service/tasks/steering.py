@@ -11,6 +11,7 @@ from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import Allowed, require, telling_only_viewers
 from gateway.service.core.facts import Facts, checkpoint_facts
 from gateway.service.core.lease import require_lease
+from gateway.service.core.records import RewindRecord, Tenure
 from gateway.service.core.redact_input import clean_note, note_detail, refuse_secret_ids, secret_in
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks import forks
@@ -34,7 +35,9 @@ def let_continue(work: UnitOfWork, task: OpenTask) -> dict[str, Any]:
     allowed = require(work, "continue", task)
     task.authority.status, task.authority.paused_by_restore = "active", None
     _instruct(work, task, allowed)
-    return _steered(work, task, allowed)
+    answer = _steered(work, task, allowed)
+    forks.free_ended(work, task)
+    return answer
 
 
 def terminate(work: UnitOfWork, ask: Stop) -> dict[str, Any]:
@@ -60,7 +63,10 @@ def rewind(work: UnitOfWork, ask: Rewind) -> dict[str, Any]:
     allowed = require(work, "rewind", task, checkpoint_facts(task, target), checkpoint=target.id)
     checkpoints.require_main_line(target)
     if work.caller.identity != task.authority.owner:
-        _abandon_all_after(task, target)
+        moved = target.id != task.authority.head
+        abandon_all_after(
+            task, target, RewindRecord(checkpoint=target.id, at=work.now, seq=task.authority.seq, moved=moved)
+        )
     task.fence()
     task.authority.status, task.authority.paused_by_restore = "active", None
     checkpoints.set_head(task, "", target.id)
@@ -84,7 +90,11 @@ def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     allowed = require(work, "handoff", task, _asked(ask, to=owner.model_dump()))
     _instruct(work, task, allowed)
     task.fence()
-    task.authority.owner, task.authority.handed_off, task.authority.inherited_until = owner, True, work.now
+    record = task.authority
+    _hand_off_predecessors(work, task, owner)
+    # A fork has no need of what its source did after they parted.
+    record.tenures.append(Tenure(owner=record.owner, until=record.created_at if record.forked_from else work.now))
+    record.owner, record.handed_off, record.operators_fork = owner, True, True if record.forked_from else None
     task.add_principals(owner.subjects)
     return _steered(work, task, allowed, target=owner) | _pause_forks(work, task, ask)
 
@@ -111,16 +121,26 @@ def _instruct(work: UnitOfWork, task: OpenTask, allowed: Allowed) -> None:
     task.reviewed(allowed.operation, work.caller.identity, work.now)
 
 
-def _abandon_all_after(task: OpenTask, target: Checkpoint) -> None:
+def _hand_off_predecessors(work: UnitOfWork, task: OpenTask, owner: Identity) -> None:
+    """A task that was deleted and started again is still the same work, and its earlier effects go with it."""
+    tenant = work.tenant.name
+    for earlier in map(work.open_task, work.rows(lambda tx: tasks.deleted(tx, tenant, task.name))):
+        if earlier.family is task.family and earlier.authority.owner == task.authority.owner:
+            earlier.authority.owner = owner
+            forks.follow_family(work, earlier, "handoff", "id_handed_off", target=owner)
+
+
+def abandon_all_after(task: OpenTask, target: Checkpoint, rewind: RewindRecord) -> None:
     record = task.authority
-    if target.id != record.head:
+    record.last_rewind = rewind
+    if rewind.moved:
         # What was attached to it is the output of the very step that is being undone.
         task.index.put("attached", "", target.label, value=None)
     # Going back to an abandoned checkpoint reclaims the way there.
     ranges = [
         (target.seq + 1, last) if first <= target.seq <= last else (first, last) for first, last in record.abandoned
     ]
-    ranges.append((target.seq + 1, record.seq))
+    ranges.append((target.seq + 1, rewind.seq))
     record.abandoned = [(first, last) for first, last in dict.fromkeys(ranges) if first <= last]
 
 

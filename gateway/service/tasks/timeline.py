@@ -47,6 +47,9 @@ def timeline(work: UnitOfWork, ask: Timeline) -> dict[str, Any]:
 def objective(work: UnitOfWork, _: None) -> dict[str, Any]:
     """One field of the record, and only while there is something to approve."""
     task = work.task()
+    if not task.authority.head:  # a restore lost its checkpoints
+        require(work, "objective", task, checkpoint_facts(task))
+        return {"objective": None}
     checkpoint = checkpoints.load(work, task)
     require(work, "objective", task, checkpoint_facts(task, checkpoint), checkpoint=checkpoint.id)
     return {"objective": checkpoint.claimed.get("objective") if actions.listed(task) else None}
