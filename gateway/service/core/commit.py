@@ -48,7 +48,7 @@ from gateway.storage.tables import tasks
 logger = logging.getLogger("gateway.service")
 
 _GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
-_END_WHAT_THEY_NAME = {"delete", "erase", "withdraw", "reinstate"}
+_REFUSED_WHEN_RETRIED = {"delete", "erase", "withdraw", "reinstate", "acknowledge_restore"}
 _FAST_SAVE_BYTES = 32 * KIB
 _FAST_SAVE_CHUNKS = 32
 _LONGEST_OUTBOX = 100
@@ -71,14 +71,15 @@ def answer(context: Context, request: Request, use_case: Callable[[UnitOfWork], 
     route, tenant = request.call.route, request.caller.tenant
     if _is_fast_save(context, request, size) and (saved := _fast_save(context, request, use_case)):
         return saved
+    locked = route == "acknowledge_restore"
     try:
         try:
-            return run(context, request, use_case, locked=route == "acknowledge_restore")
-        except (Fenced, NotFound) as refusal:
-            # Nobody is told that a lease or a task has ended until the witness has that. It may yet be undone.
-            if not (isinstance(refusal, Fenced) or route in _END_WHAT_THEY_NAME) or not _caught_up(context, tenant):
+            return run(context, request, use_case, locked=locked)
+        except (Conflict, NotFound) as refusal:
+            # Nobody is told that a lease has ended, or that a change is made already, until the witness has that.
+            if not (isinstance(refusal, Fenced) or route in _REFUSED_WHEN_RETRIED) or not _caught_up(context, tenant):
                 raise
-            return run(context, request, use_case)
+            return run(context, request, use_case, locked=locked)
     except (NotFound, Gone, Conflict, Denied, IntegrityError) as refusal:
         if isinstance(refusal, Denied | Conflict | IntegrityError) and not isinstance(refusal.__cause__, PolicyDenied):
             with suppress(GatewayError, NewTenant):  # the refusal stands whether or not it can be logged
@@ -215,9 +216,10 @@ def _answers_for_the_unwitnessed(attempt: _Attempt[_T]) -> bool:
         return False
     if not work.gated or isinstance(attempt.result, PolicyDenied):
         return False
-    return any(
-        pins.entry_number(work.tenant, task.authority.pin) > work.tenant.witnessed for task in work.tasks.values()
-    )
+    if "{task}" not in route.path:
+        return bool(work.tenant.record.outbox)
+    latest = (pins.entry_number(work.tenant, task.authority.pin) for task in work.tasks.values())
+    return max(latest, default=0) > work.tenant.witnessed
 
 
 def _caught_up(context: Context, name: str) -> bool:
