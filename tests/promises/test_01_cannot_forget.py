@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import gateway as package
+from gateway.model.requests import RenewGrant
 from gateway.model.routes import ROUTES
 from gateway.service.core import checkpoints, facts
 from gateway.service.core.decisions import require
 from gateway.service.core.release import release
+from gateway.service.core.resume import renew_grant
 from gateway.service.service import USE_CASES
 from tests.promises.kit import ASSESS, Api, refused
 
@@ -107,6 +109,14 @@ def test_no_route_is_answered_without_an_allow_or_the_lease(gateway, monkeypatch
     answer = Api(gateway).request(route.method, route.path.replace("{", "").replace("}", "").removeprefix("/v1/"))
     assert (answer.status_code, answer.json()["code"]) == (500, "internal")
     assert "stopped itself" in caplog.text
+
+
+def test_the_lease_is_no_allow_for_an_effect(gateway, monkeypatch, caplog):
+    task = gateway.client().start("t", 1)
+    monkeypatch.setitem(USE_CASES, "start_effect", lambda work, ask: renew_grant(work, RenewGrant(lease=ask.lease)))
+    with refused("internal"):
+        task.start_effect("k", ASSESS)
+    assert "policy has not allowed" in caplog.text
 
 
 def test_a_tenant_cannot_change_without_an_event_that_is_witnessed(gateway, monkeypatch):

@@ -83,6 +83,15 @@ def test_a_pause_stops_the_release(own_gateway, redeem_despite):
         redeem_despite(client, lambda: operator.pause("t"))
 
 
+def test_a_resource_that_changes_while_the_release_commits_stops_it(gateway):
+    client, operator = gateway.client(), gateway.operator()
+    operator.publish({"crm://7": "1"})
+    client.start("t", 1, record={"resources": [{"uri": "crm://7", "version": "1"}]})
+    token = client.request_token("t")
+    with after_next_decision(gateway, lambda: operator.publish({"crm://7": "2"})), denied("resource_changed"):
+        client.redeem("t", token)
+
+
 def test_the_scopes_that_count_are_those_held_at_redemption(gateway):
     client = gateway.client()
     client.start("t", 1, record=declaring({"name": "claims.assess"}))

@@ -49,6 +49,12 @@ def test_another_caller_can_neither_use_nor_burn_a_token(gateway, agent):
     assert agent.redeem(token).status_code == 200
 
 
+def test_another_caller_is_not_told_that_a_token_is_spent(gateway, agent):
+    token = agent.resume_token()
+    agent.redeem(token)
+    assert outcome(Api(gateway, "thief").redeem(token)) == (403, "denied")
+
+
 def test_no_other_kind_of_token_passes_as_a_resume_token(agent):
     token = agent.resume_token()
     header, claims, signature = token.split(".")

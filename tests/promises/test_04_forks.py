@@ -181,6 +181,14 @@ def test_a_cut_in_scopes_reaches_forks_and_outlives_the_task(gateway, agent):
     assert agent.view("t").scopes == ["claims:read", "payments:write"]
 
 
+def test_a_cut_in_the_source_does_not_loosen_a_forks_own(gateway, agent):
+    gateway.operator().set_scopes("fork", [])
+    gateway.operator().set_scopes("t", ["claims:read"])
+    agent.delete("fork")
+    agent.start("fork", 1)
+    assert agent.view("fork").scopes == []
+
+
 def test_a_cut_stands_for_an_earlier_owner_and_not_for_a_stranger(gateway, agent):
     operator = gateway.operator()
     operator.set_scopes("t", [])

@@ -1,8 +1,10 @@
 """A grant carries only scopes that the action needs, the caller holds now, and the task is allowed."""
 
 import jwt
+import pytest
 
-from tests.promises.kit import ASSESS, declaring, denied, digest, payment
+from gateway import Unavailable
+from tests.promises.kit import ASSESS, context, declaring, denied, digest, payment
 
 EVERYTHING = ["admin", "claims:read", "payments:write"]
 
@@ -100,3 +102,14 @@ def test_an_effects_grant_ends_with_its_outcome(gateway):
     assert client.introspect(grant).effect_key == "k"
     task.settle_effect("k", "failed")
     assert not client.introspect(grant).active
+
+
+@pytest.mark.parametrize("lacking", ["caller", "task"])
+def test_not_even_policy_can_grant_a_scope_that_is_lacking(gateway, monkeypatch, lacking):
+    gateway.client().start("t", 1, scopes=[] if lacking == "task" else ["claims:read"])
+    client = gateway.client(scopes=[] if lacking == "caller" else ["claims:read"])
+    engine = context(gateway).policy
+    decide, generous = engine.decide, {"scopes": ["claims:read"]}
+    monkeypatch.setitem(vars(engine), "decide", lambda document: decide(document).model_copy(update=generous))
+    with pytest.raises(Unavailable, match="granted a scope"):
+        client.resume("t")

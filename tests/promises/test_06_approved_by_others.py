@@ -157,6 +157,13 @@ def test_a_retried_approval_is_one_approval(gateway, task):
     assert answers[0].json() == answers[1].json()
 
 
+def test_one_approvers_call_is_not_taken_for_a_retry_of_anothers(gateway, task):
+    for name in ("bea", "cal"):
+        approver = Api(gateway, name, roles=["approver"])
+        given = approver.post("tasks/t/approvals", {"action_digest": digest(PAY)}, key="k").json()
+        assert given["approver"]["subject"] == name
+
+
 def test_a_rejection_voids_approvals_and_reaches_the_agent(gateway, task, agent):
     gateway.approve("t")
     gateway.approver("cy").reject("t", digest(PAY), note="Wrong garage.")

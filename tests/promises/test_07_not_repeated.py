@@ -99,6 +99,20 @@ def test_a_start_whose_answer_was_lost_can_be_retried_only_by_that_call(gateway,
     assert outcome(agent.post("tasks/t/effects", body, key="k")) == (403, "denied")
 
 
+def test_a_later_holder_cannot_retry_an_earlier_ones_start(gateway, task):
+    agent, body = Api(gateway), {"key": "pay", "action": PAY}
+    assert agent.post("tasks/t/effects", body | {"lease": task.lease}, key="k").status_code == 201
+    lease = gateway.client().resume("t").lease
+    assert outcome(agent.post("tasks/t/effects", body | {"lease": lease}, key="k")) == (409, "effect_unknown")
+
+
+def test_an_action_under_a_new_key_is_a_new_effect_that_awaits_its_own_outcome(gateway):
+    task = gateway.client().start("t", 1, record=declaring(ASSESS))
+    first = task.effect("first", ASSESS, run=lambda effect: effect.idempotency_key)
+    assert task.start_effect("second", ASSESS).idempotency_key != first
+    assert [pending.status for pending in gateway.operator().view("t").pending_actions] == ["started"]
+
+
 def test_a_start_can_be_retried_only_for_a_minute(own_gateway):
     agent = Api(own_gateway)
     body = {"key": "k", "action": ASSESS, "lease": own_gateway.client().start("t", 1).lease}

@@ -201,6 +201,20 @@ def test_saves_cannot_raise_an_older_record_to_the_present_version(gateway):
         task.start_effect("pay", PAY)
 
 
+def test_saves_cannot_raise_a_record_from_before_a_withdrawal(gateway):
+    task = gateway.client().start("t", 1, record=declaring(PAY))
+    (approval,) = gateway.approve("t")
+    older = snapshot(gateway, "tenants", *TABLES)
+    gateway.approver().withdraw("t", approval.approval_id)
+    present = snapshot(gateway, "tenants", "index_nodes")
+    put_back(gateway, older)
+    for step in range(9):
+        task.save(step)
+    put_back(gateway, present)
+    with pytest.raises(IntegrityError):
+        task.start_effect("pay", PAY)
+
+
 def test_an_older_tenant_cannot_vouch_for_the_decision_and_a_newer_one_for_the_commit(gateway):
     task = gateway.client().start("t", 1)
     older = snapshot(gateway, "tenants", *TABLES)

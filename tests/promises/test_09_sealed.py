@@ -127,6 +127,17 @@ def test_a_forged_event_is_never_signed(own_gateway):
     assert own_gateway.events() == genuine
 
 
+def test_an_earlier_checkpoints_seal_does_not_pass_for_the_heads(quiet_gateway):
+    client = quiet_gateway.client()
+    task = client.start("t", 1)
+    earlier, head = task.checkpoint_id, task.save(2).checkpoint_id
+    with database(quiet_gateway) as db:
+        seal = db.execute("SELECT manifest, signature FROM checkpoints WHERE id = ?", [earlier]).fetchone()
+        db.execute("UPDATE checkpoints SET manifest = ?, signature = ? WHERE id = ?", [*seal, head])
+    with pytest.raises(IntegrityError):
+        client.resume("t")
+
+
 def test_a_damaged_checkpoint_is_refused_and_an_earlier_one_can_be_rewound_to(own_gateway):
     client = own_gateway.client()
     task = client.start("t", 1)

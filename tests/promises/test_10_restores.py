@@ -215,6 +215,35 @@ def test_the_later_task_keeps_an_id_that_two_backups_disagree_on(gateway):
     assert operator.inspect("t").state == "later"
 
 
+def test_a_handoff_that_is_applied_again_still_gives_a_person_the_task_and_its_results(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("t", 1)
+    agent.fork("t", "fork")
+    agent.resume("fork").effect("k", ASSESS, run=lambda _: "result")
+    restore = back_up(gateway)
+    operator.handoff("t", "ann")
+    restore()
+    operator.acknowledge_restore()
+    operator.continue_restored()
+    assert gateway.client("ann", roles=[]).resume("t").start_effect("k", ASSESS).result == "result"
+
+
+def test_a_restore_does_not_change_which_forks_a_stop_reaches(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("t", 1)
+    agent.fork("t", "finished")
+    agent.complete("finished")
+    agent.fork("t", "given-away")
+    restore = back_up(gateway)
+    operator.handoff("given-away", "heir")
+    operator.pause("t")
+    restore()
+    operator.acknowledge_restore()
+    assert operator.continue_restored().continued == ["given-away"]
+    assert agent.fork("finished", "again").status == "paused"
+    assert "given-away" not in operator.terminate("t").forks_changed
+
+
 def test_a_lost_fork_can_be_made_again(gateway):
     agent, operator = gateway.client(), gateway.operator()
     agent.start("t", 1)
@@ -359,6 +388,34 @@ def test_an_older_copy_of_the_witness_blocks_too(gateway):
         task.start_effect("k", ASSESS)
     operator.acknowledge_restore()
     assert operator.continue_restored().continued == ["t"]
+
+
+def test_no_lease_or_approval_outlives_a_restore_that_lost_the_witness_too(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("t", 1)
+    with denied("approval_required"):
+        agent.resume("t").start_effect("pay", PAY)
+    (approval,) = gateway.approve("t")
+    operator.revoke("someone")  # so that the backup's outbox says nothing of the task
+    restore = back_up(gateway)
+    gateway.approver().withdraw("t", approval.approval_id)
+    leases = {agent.resume("t").lease for _ in range(3)}
+    restore()
+    witness_files(gateway, "head")[0].unlink()
+    operator.acknowledge_restore()
+    operator.continue_("t")
+    task = agent.resume("t")
+    assert task.lease not in leases
+    with denied("approval_required"):
+        task.start_effect("pay", PAY)
+
+
+def test_another_tenants_head_counts_as_a_missing_witness(gateway):
+    with gateway.in_tenant(f"other-{gateway.tenant}") as other:
+        other.client().start("t", 1)
+    gateway.client().start("t", 1)
+    witness_files(gateway, "head")[0].write_bytes(witness_files(other, "head")[0].read_bytes())
+    assert gateway.operator().acknowledge_restore().witness_was_missing
 
 
 def test_what_a_backup_had_not_yet_sent_is_not_lost(gateway):

@@ -146,6 +146,17 @@ def test_an_approval_that_would_have_ended_meanwhile_is_not_given_back(gateway, 
         agent.resume("t").start_effect("pay", PAY)
 
 
+def test_an_approval_of_an_undeclared_action_is_not_given_back_over_a_rewind(gateway):
+    task, operator = gateway.client().start("t", 1), gateway.operator()
+    with denied("approval_required"):
+        task.start_effect("pay", PAY)
+    gateway.approve("t")
+    with failing_after(gateway, lambda: operator.rewind("t", task.checkpoint_id)):
+        task.start_effect("pay", PAY)
+    with denied("approval_required"):
+        gateway.client().resume("t").start_effect("pay", PAY)
+
+
 def test_an_undo_that_the_database_missed_is_tried_again(gateway, task, monkeypatch):
     def down():
         raise Unavailable("the database is down")
@@ -237,6 +248,15 @@ def test_a_retry_does_not_report_a_change_that_the_witness_lacks(gateway):
         with witness_full(gateway):
             assert [person.request(method, path, body, key="k").status_code for _ in "ab"] == [503, 503]
         assert person.request(method, path, body, key="k").status_code == status
+
+
+def test_a_retry_does_not_report_a_withdrawal_that_the_witness_lacks(gateway):
+    gateway.client().start("t", 1, record=declaring(PAY))
+    (approval,) = gateway.approve("t")
+    approver, path = Api(gateway, "approver", roles=["approver"]), f"tasks/t/approvals/{approval.approval_id}"
+    with witness_full(gateway):
+        assert [approver.request("DELETE", path).status_code for _ in "ab"] == [503, 503]
+    assert approver.request("DELETE", path).status_code == 404
 
 
 def test_a_long_outage_stops_filling_the_outbox_and_revocations_still_bite(gateway, task, monkeypatch):
