@@ -74,7 +74,8 @@ class Rules:
         self._named = Table("q")  # task id: events that name it
         self._exports = Table(FINGERPRINT)  # id: its task, and how many events its evidence must hold
         self._allows: OrderedDict[str, _Allow] = OrderedDict()
-        self._tasks = Table("qqq")  # uid: version, highest epoch, repairs
+        self._tasks = Table("qq")  # uid: version, highest epoch
+        self._repairs = Table("q")  # uid: how often its records were repaired
         self._checkpoints = Table("")  # uid and checkpoint
         self._tokens = Table(f"{FINGERPRINT}qq")  # id: what it is bound to, generation, epoch of its release
         self._approvals = Table(f"{FINGERPRINT}q?{FINGERPRINT}")  # id: task, generation, ended, by which effect
@@ -124,14 +125,13 @@ class Rules:
         """Count the event among its task's, and return the task's highest epoch before it."""
         if event.task_uid is None:
             return _UNSET
-        version, epoch, repairs = self._tasks.get(event.task_uid) or (0, _UNSET, 0)
+        version, epoch = self._tasks.get(event.task_uid) or (0, _UNSET)
         if event.task_version != version + 1:
             repeated = event.task_version is not None and event.task_version <= version
             cause = "the task's older records were put back" if repeated else "some of the task's events are missing"
             raise _broken("task_version", f"its task_version is {event.task_version}, not {version + 1}: {cause}")
         stays = event.epoch is None or event.type in _CHANGES_NOTHING
-        repairs += event.actor.issuer == "gateway" and not _REPAIRS.isdisjoint(event.reasons or ())
-        self._tasks.put(event.task_uid, version + 1, epoch if stays else max(epoch, event.epoch or 0), repairs)
+        self._tasks.put(event.task_uid, version + 1, epoch if stays else max(epoch, event.epoch or 0))
         return int(epoch)
 
     def _allow(self, event: Event) -> None:
@@ -224,9 +224,13 @@ class Rules:
 
     def _check_attachments(self, event: Event) -> None:
         """What leaves is what was last attached. Events of format 1, and a repair, leave that unknown."""
+        if event.actor.issuer == "gateway" and not _REPAIRS.isdisjoint(event.reasons or ()):
+            self._repairs.count(event.task_uid)
         for attached in event.attachments or ():
-            repairs = (self._tasks.get(event.task_uid) or (0,))[-1]
-            place, digest = [event.task_uid, repairs, attached.to], fingerprint(attached.digest)
+            place, digest = (
+                [event.task_uid, self._repairs.get(event.task_uid), attached.to],
+                fingerprint(attached.digest),
+            )
             if event.type in ("release", "read") and self._attached.get(place) not in (None, (digest,)):
                 raise _broken("content", "it releases other attachments than those last recorded")
             self._attached.put(place, digest)

@@ -9,6 +9,7 @@ from gateway.service.scrub.scrubbing import scrub
 from tests.promises.kit import (
     ASSESS,
     after_next_decision,
+    back_up,
     context,
     database,
     declaring,
@@ -123,6 +124,21 @@ def test_the_remedy_abandons_what_an_operator_rewound_and_nothing_later(gateway)
     repair(gateway)
     assert [saved.state for saved in agent.history("t", state=True)] == ["good work", "sound"]
     assert agent.resume("t").state == "sound"
+
+
+def test_a_record_from_before_a_restore_can_be_repaired_too(gateway):
+    task, approver = gateway.client().start("t", 1), gateway.approver()
+    restore = back_up(gateway)
+    task.save(2, record=declaring(PAY, payment(5)))
+    approver.reject("t", digest(PAY))
+    abandoned = snapshot(gateway, "tasks")
+    restore()
+    gateway.operator().acknowledge_restore()
+    put_back(gateway, abandoned)
+    repair(gateway)
+    view = approver.view("t")
+    assert ([rejection.action for rejection in view.rejections], view.pending_actions) == ([PAY], [])
+    gateway.verify()
 
 
 def test_a_terminated_task_stays_terminated_whoever_sets_off_the_repair(gateway):

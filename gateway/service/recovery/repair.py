@@ -45,6 +45,7 @@ def repair(work: UnitOfWork, family_id: str, found: Mapping[str, tuple[Counts, s
     for task in outdated:
         logged, reason = found.get(task.uid, (None, _PUT_BACK))
         replay.catch_up_counts(work, task, logged)
+        replay.drop_unreadable_actions(task)
         replay.reapply_standing(work, task, history, restored=False)
         task.stop_for_review()
         task.authority.paused_by_restore = None

@@ -5,7 +5,7 @@ as unknown, and a task that the database lacks comes back with no checkpoints. A
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ from gateway.service.core.tenant import Tenant
 from gateway.service.core.work import UnitOfWork
 from gateway.service.retention import removal
 from gateway.service.tasks import steering
+from gateway.storage.database.transactions import Row
 from gateway.storage.tables import checkpoints as checkpoint_rows
 from gateway.storage.tables import events, tasks
 
@@ -147,17 +148,34 @@ def is_outdated(work: UnitOfWork, task: OpenTask) -> bool:
 
 
 def catch_up_counts(work: UnitOfWork, task: OpenTask, logged: Counts | None = None) -> None:
-    """So that no event's version, lease or checkpoint's number is given out twice."""
+    """So that no event's version, lease or checkpoint's number is given out twice. Call it before any event."""
     record, family, logged = task.authority, task.family, logged or Counts()
     later = _later_events(work, task)
-    lowest = max(record.version, logged.version, pins.of(work.tenant, task.uid).version)
-    record.version = max([lowest, *(event.task_version or 0 for event in later)])
+    # Not the record's own version, which is ahead of the log if a restore abandoned its events.
+    newest = _authentic(work, filter(None, [events.last_of_task(work.tx, task.uid)]))
+    versions = [event.task_version or 0 for event in later + newest]
+    record.version = max([logged.version, pins.of(work.tenant, task.uid).version, *versions])
     record.epoch = max([record.epoch, logged.epoch, *(event.epoch or 0 for event in later)])
     record.seq = max(record.seq, logged.seq, checkpoint_rows.last_seq(work.tx, task.uid))
     family.record.version = max(family.record.version, record.family_version, pins.of(work.tenant, family.id).version)
     family.changed = True
     if record.status != "deleted":
         take_stored_root(task.index)
+
+
+def drop_unreadable_actions(task: OpenTask) -> None:
+    """A record from before a restore can name chunks that the restore lost. The agent can ask for those again."""
+
+    def is_readable(ref: ActionRef) -> bool:
+        try:
+            return bool(task.family.get(ref.chunk))
+        except IntegrityError:
+            return False
+
+    record = task.authority
+    for refs in (record.declared, record.requested, record.started):
+        refs[:] = filter(is_readable, refs)
+    record.rejections = [rejection for rejection in record.rejections if is_readable(rejection.action)]
 
 
 def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *, restored: bool) -> bool:
@@ -248,7 +266,10 @@ def _add_actions(work: UnitOfWork, family_id: str, history: FamilyHistory, told:
 
 
 def _later_events(work: UnitOfWork, task: OpenTask) -> list[Event]:
-    rows = events.after_version(work.tx, task.uid, task.as_read[1])
+    return _authentic(work, events.after_version(work.tx, task.uid, task.as_read[1]))
+
+
+def _authentic(work: UnitOfWork, rows: Iterable[Row]) -> list[Event]:
     return [Event.model_validate_json(row.leaf) for row in rows if log.is_authentic(work.tenant.cipher, row)]
 
 
@@ -279,15 +300,17 @@ def _free_id(work: UnitOfWork, task: OpenTask, report: Replayed) -> None:
     """
     row = tasks.find(work.tx, work.tenant.name, task.name)
     if row is not None and not work.withdrawals.get(row.family, {}).get("erased"):
-        work.open_task(row, checked=False)
+        try:
+            work.open_task(row)
+        except IntegrityError:  # a task that cannot be read is not deleted
+            task.authority.status = "deleted"
+            return
     for rival in [other for other in work.tasks.values() if other.name == task.name and other is not task]:
         if rival.authority.status == "deleted" or rival.family.erased:
             continue
         if rival.authority.legal_hold or rival.authority.created_at > task.authority.created_at:
             task.authority.status = "deleted"
             return
-        if not rival.changed:
-            catch_up_counts(work, rival)
         rival.authority.approvals = []
         removal.remove(work, rival, actor=GATEWAY, reasons=["id_used_again"])
         report.tasks_changed.append(rival.name)

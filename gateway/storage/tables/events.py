@@ -17,6 +17,14 @@ _WAITING = Prepared(
     sa.select(events.c.id, events.c.leaf, events.c.mac).where(_OF_TENANT, _IS_WAITING).order_by(events.c.id)
 )
 _PLACE = Prepared(events.update().where(events.c.id == sa.bindparam("which")))
+_CONTAINING = {
+    dialect: Prepared(
+        sa.select(events.c.leaf, events.c.mac)
+        .where(events.c.task_uid == sa.bindparam("uid"), find(events.c.leaf, sa.bindparam("text")) > 0)
+        .order_by(events.c.task_version)
+    )
+    for dialect, find in (("sqlite", sa.func.instr), ("postgresql", sa.func.pg_catalog.position))
+}
 _IN_RANGE = sa.and_(_OF_TENANT, events.c.position >= sa.bindparam("start"), events.c.position < sa.bindparam("end"))
 _LEAVES = sa.select(events.c.leaf).where(_IN_RANGE).order_by(events.c.position)
 _DETAIL = sa.select(events.c.detail).where(_OF_TENANT, events.c.position == sa.bindparam("position"))
@@ -62,9 +70,7 @@ def after_version(tx: Transaction, task_uid: str, version: int) -> list[Row]:
 
 def containing(tx: Transaction, task_uid: str, text: bytes) -> list[Row]:
     """A task's events whose leaf holds these bytes, oldest first."""
-    find = sa.func.instr if tx.dialect.name == "sqlite" else sa.func.pg_catalog.position
-    found = sa.select(events.c.leaf, events.c.mac).where(events.c.task_uid == task_uid, find(events.c.leaf, text) > 0)
-    return list(tx.execute(found.order_by(events.c.task_version)))
+    return _CONTAINING[tx.dialect.name].all(tx, {"uid": task_uid, "text": text})
 
 
 def of_save(tx: Transaction, task_uid: str, seq: int) -> Row | None:

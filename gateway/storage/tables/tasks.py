@@ -20,6 +20,7 @@ _NAMED = _IN_TENANT.where(tasks.c.name == sa.bindparam("name"))
 _FIND = Prepared(_NAMED.where(_LIVE))
 _BY_UID = Prepared(_IN_TENANT.where(tasks.c.uid == sa.bindparam("uid")))
 _DELETED = Prepared(_NAMED.where(tasks.c.status == "deleted").order_by(tasks.c.uid))
+_IN_FAMILY = Prepared(_IN_TENANT.where(tasks.c.family == sa.bindparam("family")).order_by(tasks.c.uid))
 _INSERT = Prepared(tasks.insert())
 _UPDATE = Prepared(tasks.update().where(tasks.c.uid == sa.bindparam("which")))
 _LOCK_FAMILY = Prepared(sa.select(families.c.family).where(_IS_FAMILY).with_for_update())
@@ -60,7 +61,7 @@ def in_family_with_columns(tx: Transaction, tenant: str, family: str) -> list[Ro
 
 def in_family(tx: Transaction, tenant: str, family: str) -> list[Row]:
     """Deleted tasks too."""
-    return list(tx.execute(_IN_TENANT.where(tasks.c.family == family).order_by(tasks.c.uid), {"tenant": tenant}))
+    return _IN_FAMILY.all(tx, {"tenant": tenant, "family": family})
 
 
 def family_row(tx: Transaction, tenant: str, family: str) -> list[Row]:
