@@ -1,1 +1,1 @@
-"""The use cases, one to a file, and the gate that they all run through. Start reading at gate.py."""
+"""The use cases, and the core that they all run through. Start reading at core/__init__.py."""

@@ -141,6 +141,18 @@ def test_a_record_from_before_a_restore_can_be_repaired_too(gateway):
     gateway.verify()
 
 
+def test_a_rejection_whose_action_is_gone_outlasts_the_repair(gateway):
+    task = gateway.client().start("t", 1)
+    chunks = snapshot(gateway, "chunks")
+    task.save(2, record=declaring(PAY))
+    gateway.approver().reject("t", digest(PAY), note="No.")
+    before = snapshot(gateway, "tasks")
+    gateway.client().resume("t")
+    put_back(gateway, before | chunks)
+    repair(gateway)
+    assert [rejection.action_digest for rejection in gateway.operator().view("t").rejections] == [digest(PAY)]
+
+
 def test_a_terminated_task_stays_terminated_whoever_sets_off_the_repair(gateway):
     approved(gateway)
     before = snapshot(gateway, "tasks")

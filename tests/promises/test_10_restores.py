@@ -244,6 +244,22 @@ def test_a_restore_does_not_change_which_forks_a_stop_reaches(gateway):
     assert "given-away" not in operator.terminate("t").forks_changed
 
 
+def test_what_reached_a_deleted_fork_is_applied_again(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    agent.start("t", 1, record=declaring(PAY))
+    agent.fork("t", "fork")
+    agent.delete("fork")
+    restore = back_up(gateway)
+    gateway.approver().reject("t", digest(PAY))
+    operator.set_scopes("t", [])
+    operator.terminate("t")
+    restore()
+    operator.acknowledge_restore()
+    agent.start("fork", 1)
+    view = agent.view("fork")
+    assert (view.status, view.scopes, [rejection.action for rejection in view.rejections]) == ("paused", [], [PAY])
+
+
 def test_a_lost_fork_can_be_made_again(gateway):
     agent, operator = gateway.client(), gateway.operator()
     agent.start("t", 1)

@@ -73,11 +73,11 @@ def inputs_for(
     path = {"task": task} | _take_path(route, fields)
     call, listener = Call(route, path, fields), _Listener(route)
     request = validated(call, context.settings.limits).request
-    rehearsing = replace(context, policy=cast(PolicyEngine, listener))
+    listening = replace(context, policy=cast(PolicyEngine, listener))
     try:
         with context.storage.database.read() as tx:
             memory = Memory(context.now())
-            work = UnitOfWork(rehearsing, Request(caller, source, call), memory, tx, locked=False)
+            work = UnitOfWork(listening, Request(caller, source, call), memory, tx, locked=False)
             if request is not None and operation in _NEED_THE_LEASE:
                 request = request.model_copy(update={"lease": work.task().lease})
             USE_CASES[route](work, request)

@@ -1,7 +1,8 @@
-"""The console's sessions and one-time links, kept in the ledger so that every worker and replica knows them.
+"""The console's sessions and one-time links, kept in the database so that every worker and replica knows them.
 
-The browser holds a random secret, which is no token and means nothing to the API. The ledger holds the caller, sealed
-under the tenant's key and bound to the secret's hash, so its readers get no session and its writers can make none.
+The browser holds a random secret, which is no token and means nothing to the API. The database holds the caller,
+encrypted under the tenant's key and bound to the secret's hash, so its readers get no session and its writers can make
+none.
 """
 
 import hashlib
@@ -54,10 +55,10 @@ def _keep(context: Context, kind: _Kind, caller: Caller, lifetime: int) -> str:
         cipher = _cipher(context, caller.tenant)
     secret, now = secrets.token_urlsafe(32), int(context.clock())
     name, timed = _name(kind, secret), caller.model_copy(update={"expires_at": now + lifetime})
-    sealed = cipher.encrypt(kind, name, timed.model_dump_json().encode())
+    encrypted = cipher.encrypt(kind, name, timed.model_dump_json().encode())
     with context.storage.database.write() as tx:
         sessions.delete_expired(tx, now)
-        sessions.insert(tx, name, caller.tenant, timed.expires_at, sealed)
+        sessions.insert(tx, name, caller.tenant, timed.expires_at, encrypted)
     return secret
 
 

@@ -1,7 +1,7 @@
 """Announces each action that awaits approval, once, without any request waiting for it.
 
 The job follows the audit log, and asks policy what the actions of each task that it mentions need. A message is built
-from the task's sealed record when it is sent, so a row in the queue can make the gateway sign nothing untrue.
+from the task's encrypted record when it is sent, so a row in the queue can make the gateway sign nothing untrue.
 """
 
 import logging

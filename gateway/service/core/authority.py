@@ -65,11 +65,11 @@ class Family:
         self.record.version += 1
         index_nodes.put_nodes(tx, self.id, self.ledger.encrypt_changes())
         self.record.ledger = self.ledger.pointer
-        sealed = self.record.encrypted(self.cipher, "family record", "")
+        encrypted = self.record.encrypted(self.cipher, "family record", "")
         if self.new_key is None:
-            tasks.update_family(tx, self.id, record=sealed, untidy=self.record.unswept)
+            tasks.update_family(tx, self.id, record=encrypted, untidy=self.record.unswept)
         else:
-            tasks.insert_family(tx, family=self.id, tenant=tenant, wrapped_key=self.new_key, record=sealed)
+            tasks.insert_family(tx, family=self.id, tenant=tenant, wrapped_key=self.new_key, record=encrypted)
 
 
 class OpenTask:

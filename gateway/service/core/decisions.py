@@ -103,5 +103,5 @@ def _record_activation(work: UnitOfWork, digest: str) -> None:
     tenant.record.policy, tenant.changed = digest, True
     work.emit("activation", None, actor=GATEWAY, policy=digest)
     if (source := work.context.policy.source(digest)) is not None:  # a remote OPA's is not ours to see
-        sealed = tenant.cipher.encrypt("policy", digest, source)
-        work.writes.append(lambda tx: tenants.keep_policy(tx, tenant.name, digest, sealed))
+        encrypted = tenant.cipher.encrypt("policy", digest, source)
+        work.writes.append(lambda tx: tenants.keep_policy(tx, tenant.name, digest, encrypted))

@@ -1,4 +1,4 @@
-"""Counts of tasks' events, sealed with the log's size.
+"""Counts of tasks' events, encrypted with the log's size.
 
 The tree shows that events were deleted, but not whose. Each task's events are counted in one cell of each of three
 rows, so a task that lost events is short in all three of its cells, and another task hardly ever is.

@@ -5,6 +5,7 @@ or note. It commits in the tenant's outbox, and stays there until the witness is
 """
 
 import secrets
+from collections import defaultdict
 from typing import Any
 
 from gateway.model.encoding import b64
@@ -29,8 +30,10 @@ _LARGEST_ACTION = 4096
 def changes(witness: TenantWitness, tenant: Tenant, tasks: list[OpenTask]) -> str:
     """Encrypted. The witness is given any family's key that is needed to read it."""
     families: dict[str, dict[str, Any]] = {}
-    for family in dict.fromkeys(task.family for task in tasks):
-        members = [task for task in tasks if task.family is family]
+    by_family: defaultdict[Family, list[OpenTask]] = defaultdict(list)
+    for task in tasks:
+        by_family[task.family].append(task)
+    for family, members in by_family.items():
         standing = {task.uid: task.authority.model_dump(include=STANDING, exclude_defaults=True) for task in members}
         families[family.id] = {"origin": family.record.origin, "tasks": standing}
         if not family.erased and (actions := _actions(family, members)):

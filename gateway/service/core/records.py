@@ -17,9 +17,9 @@ class Record(BaseModel):
         return cipher.encrypt(purpose, name, self.model_dump_json(exclude_none=True).encode())
 
     @classmethod
-    def decrypted(cls, cipher: Cipher, purpose: str, name: str, sealed: object) -> Self:
+    def decrypted(cls, cipher: Cipher, purpose: str, name: str, encrypted: object) -> Self:
         try:
-            return cls.model_validate_json(cipher.decrypt(purpose, name, sealed))
+            return cls.model_validate_json(cipher.decrypt(purpose, name, encrypted))
         except ValidationError:
             raise ConfigurationError(f"a newer release wrote this {purpose}; upgrade checkpoint-gateway") from None
 
@@ -50,7 +50,7 @@ class Journal(Record):
 
 
 class TenantRecord(Record):
-    """The log's size is sealed with the revocations, so that one cannot be put back without the other."""
+    """The log's size is encrypted with the revocations, so that one cannot be put back without the other."""
 
     generation: int = 1
     size: int = 0

@@ -213,7 +213,7 @@ class UnitOfWork:
     def emit(
         self, kind: EventType, about: OpenTask | None, detail: Any = None, seq: int | None = None, /, **members: Any
     ) -> str:
-        """Add an event, and return its id. `detail` is sealed beside it, and only committed to in the log.
+        """Add an event, and return its id. `detail` is encrypted beside it, and only committed to in the log.
 
         `seq` is a saved checkpoint's, whose seal the evidence carries.
         """
@@ -227,11 +227,11 @@ class UnitOfWork:
                 about.authority.updated_at = self.now
             members |= {"task": about.name, "task_uid": about.uid, "task_version": about.authority.version}
             members["epoch"] = about.authority.epoch
-        sealed = None
+        encrypted = None
         if detail is not None:
             salt, text = os.urandom(SALT_BYTES), encode(detail)
             members["commitment"] = commitment(salt, text)
-            sealed = (about.family if about else self.tenant).cipher.encrypt("event detail", event_id, salt + text)
+            encrypted = (about.family if about else self.tenant).cipher.encrypt("event detail", event_id, salt + text)
         leaf = Event(id=event_id, type=kind, time=timestamp(self.now), source=self.request.source, **members).leaf()
         self._witnessed |= is_witnessed_first(kind, members.get("decision"))
         self.events.append(
@@ -242,7 +242,7 @@ class UnitOfWork:
                 "checkpoint_seq": seq,
                 "leaf": leaf,
                 "mac": event_mac(self.tenant.cipher, leaf),
-                "detail": sealed,
+                "detail": encrypted,
             }
         )
         return event_id
@@ -253,11 +253,11 @@ class UnitOfWork:
         for family in self.families.values():
             if not family.chunks.has_added:
                 continue
-            sealed = family.chunks.encrypt_added()
+            encrypted = family.chunks.encrypt_added()
             if store.in_database:
-                self._encrypted_chunks[family.id] = sealed
+                self._encrypted_chunks[family.id] = encrypted
             else:  # even with nothing new: a chunk that is reused may not have been synced by whoever wrote it
-                store.put(self.tx, family.id, sealed)
+                store.put(self.tx, family.id, encrypted)
 
     def still_holds(self, tx: Transaction) -> bool:
         """Take the locks, and say whether everything that this run relied on is as it found it."""
@@ -282,8 +282,8 @@ class UnitOfWork:
             family.store(tx, self.tenant.name)
             if family.new_key is not None:
                 self.context.data_keys.keep_current(tx, family.new_key, self.tenant.name, family.id)
-        for family_id, sealed in self._encrypted_chunks.items():
-            self.chunk_store.put(tx, family_id, sealed)
+        for family_id, encrypted in self._encrypted_chunks.items():
+            self.chunk_store.put(tx, family_id, encrypted)
         # New rows go last, since one can take the id of a task that this commit deletes or erases.
         for task in self.tasks.values():
             if not task.new:

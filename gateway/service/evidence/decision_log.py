@@ -78,11 +78,11 @@ class DecisionLog:
             row = tasks.by_uid(tx, self.tenant, event.task_uid) if event.task_uid else None
             if row is not None and row.wrapped_key is None and self._was_erased(tx, row):
                 return Recorded(self.tenant, event, "erased")
-            sealed = events.detail_of(tx, entry.row_id)
+            encrypted = events.detail_of(tx, entry.row_id)
         try:
             keys = self._context.data_keys
             cipher = self._cipher if row is None else keys.cipher(row.wrapped_key, self.tenant, row.family)
-            salted = cipher.decrypt("event detail", event.id, sealed)
+            salted = cipher.decrypt("event detail", event.id, encrypted)
         except IntegrityError:
             return Recorded(self.tenant, event, "damaged")
         if commitment(salted[:SALT_BYTES], salted[SALT_BYTES:]) != event.commitment:
@@ -93,8 +93,8 @@ class DecisionLog:
     def policy(self, digest: str) -> Policy | None:
         """None if the gateway never saw its files, as with a remote OPA."""
         with self._context.storage.database.read() as tx:
-            sealed = tenants.policy(tx, self.tenant, digest)
-        return None if sealed is None else Policy(unpack(self._cipher.decrypt("policy", digest, sealed)))
+            encrypted = tenants.policy(tx, self.tenant, digest)
+        return None if encrypted is None else Policy(unpack(self._cipher.decrypt("policy", digest, encrypted)))
 
     def _containing(self, text: bytes) -> Iterator[Entry]:
         before = None

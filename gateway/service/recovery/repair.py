@@ -11,7 +11,14 @@ from gateway.service.core.context import GATEWAY, Context, Request
 from gateway.service.core.tenant import NewTenant, Tenant
 from gateway.service.core.work import UnitOfWork
 from gateway.service.recovery import replay
-from gateway.service.recovery.replay import Counts
+from gateway.service.recovery.history import read_history
+from gateway.service.recovery.outdated import (
+    Counts,
+    catch_up_counts,
+    is_outdated,
+    open_family,
+    outdated_since,
+)
 from gateway.storage.tables import tasks
 
 _PUT_BACK = "records_put_back"
@@ -35,25 +42,23 @@ def repair(work: UnitOfWork, family_id: str, found: Mapping[str, tuple[Counts, s
     A scrub reads the whole log, and so sees more than a task's own rows show. It gives what it `found`, by uid: the
     counts that the task must have reached, and the reason.
     """
-    members, found = replay.open_family(work, family_id), found or {}
-    since = replay.outdated_since(work, family_id, members)
-    outdated = [task for task in members if task.uid in found or replay.is_outdated(work, task)]
+    members, found = open_family(work, family_id), found or {}
+    since = outdated_since(work, family_id, members)
+    outdated = [task for task in members if task.uid in found or is_outdated(work, task)]
     work.check_pins_at_commit([task for task in members if task not in outdated])
     if since is None and not outdated:
         return []
-    history = replay.read_history(work, 0 if found or since is None else since, only=[family_id]).families[family_id]
+    history = read_history(work, 0 if found or since is None else since, only=[family_id]).families[family_id]
     for task in outdated:
         logged, reason = found.get(task.uid, (None, _PUT_BACK))
-        replay.catch_up_counts(work, task, logged)
-        replay.drop_unreadable_actions(task)
+        catch_up_counts(work, task, logged)
         replay.reapply_standing(work, task, history, restored=False)
+        replay.drop_unreadable_actions(task)
         task.stop_for_review()
         task.authority.paused_by_restore = None
         work.emit("steer", task, operation="pause", actor=GATEWAY, reasons=[reason])
     report = replay.Replayed()
-    replay.bring_back_tasks(work, family_id, history, report, _PUT_BACK)
-    if family_id in work.families:
-        replay.bring_back_effects(work, family_id, history, report)
+    replay.bring_back(work, {family_id: history}, report, _PUT_BACK)
     for task in work.changed_tasks:
         task.stop_for_review()
     return [task.name for task in outdated] + report.lost_tasks

@@ -18,7 +18,15 @@ from gateway.service.core.tenant import NewTenant, Revocation, Tenant, covers_is
 from gateway.service.core.witness import Witnessed
 from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.recovery import replay, upgrade
-from gateway.service.recovery.replay import History, Replayed
+from gateway.service.recovery.history import History, read_history
+from gateway.service.recovery.outdated import (
+    catch_up_counts,
+    is_outdated,
+    open_family,
+    outdated_since,
+    take_stored_root,
+)
+from gateway.service.recovery.replay import Replayed
 from gateway.service.retention import legal_hold
 from gateway.service.retention.removal import erase_family
 from gateway.service.tasks import revocations, steering
@@ -36,7 +44,7 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     rolled_back = _is_rolled_back(work, seen)
     # The tenant's row alone may have gone back. Its maps' rows are then of some other time, which may be any.
     maps = [tenant.map(pointer) for pointer in ("revocations", "index") if rolled_back]
-    of_another_time = [replay.take_stored_root(each) for each in maps if each.pointer is not None]
+    of_another_time = [take_stored_root(each) for each in maps if each.pointer is not None]
     decision = None if work.request.beside_keys else _require_operator(work, witnessed)
     has_pins = has_sound_pins(tenant)
     if has_pins and not rolled_back:
@@ -59,7 +67,7 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
         revocations.apply(work, entry, None, actor=GATEWAY)
     erased = {family for family, entry in withdrawn.items() if entry.get("erased")}
     erased_again = sum(_erase_again(work, family) for family in sorted(erased))
-    history = replay.read_history(work, tenant.witnessed if has_pins and not any(of_another_time) else 0, erased)
+    history = read_history(work, tenant.witnessed if has_pins and not any(of_another_time) else 0, erased)
     report = _replay(work, history, has_pins)
     legal_hold.reapply(work, withdrawn)
     _renumber_outbox(tenant, seen, history.entry_ids)
@@ -149,26 +157,24 @@ def _replay(work: UnitOfWork, history: History, has_pins: bool) -> Replayed:
     opened: dict[str, list[OpenTask]] = {}
     for family_id in history.families:
         try:
-            opened[family_id] = replay.open_family(work, family_id)
+            opened[family_id] = open_family(work, family_id)
         except IntegrityError:  # it must not hold up the restore, nor be usable if its rows come back
             pins.put(tenant, family_id, pins.Pinned("0.0.damaged"))
             history.whole = False
     # Records that do not even match the backup's own pins lack more than the backup does.
-    if outdated := [family for family in opened if replay.outdated_since(work, family, opened[family]) is not None]:
-        history.families |= replay.read_history(work, 0, only=outdated).families if has_pins else {}
+    if outdated := [family for family in opened if outdated_since(work, family, opened[family]) is not None]:
+        history.families |= read_history(work, 0, only=outdated).families if has_pins else {}
 
     for family_id, members in opened.items():
         for task in members:
-            if outdated_task := replay.is_outdated(work, task):
-                replay.catch_up_counts(work, task)
+            if outdated_task := is_outdated(work, task):
+                catch_up_counts(work, task)
             if changed := replay.reapply_standing(work, task, history.families[family_id], restored=True):
                 report.tasks_changed.append(task.name)
             if changed or outdated_task:
                 event = {"actor": GATEWAY, "reasons": ["restored"], "target": task.authority.owner}
                 work.emit("steer", task, operation="reapply", **event)
-    for family_id in opened:
-        replay.bring_back_tasks(work, family_id, history.families[family_id], report, "restored")
-        replay.bring_back_effects(work, family_id, history.families[family_id], report)
+    replay.bring_back(work, {family: history.families[family] for family in opened}, report, "restored")
     return report
 
 
@@ -183,7 +189,7 @@ def _erase_again(work: UnitOfWork, family: str) -> bool:
         task = None
         with suppress(IntegrityError):  # a damaged record must hold up neither its erasure nor the restore
             task = work.open_task(row, checked=False)
-            replay.catch_up_counts(work, task)
+            catch_up_counts(work, task)
         work.emit("erase", task, actor=GATEWAY)
     erase_family(work, family)
     return True

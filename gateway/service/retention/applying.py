@@ -1,7 +1,7 @@
 """Applies the retention rules to every task, and finishes the clean-up that an outage interrupted.
 
 A task is first planned in a snapshot, which is all that a dry run does. If there is something to remove it is planned
-again through the gate, so a save, a resume, a hold or another replica's run in between is never overlooked.
+again in a commit, so a save, a resume, a hold or another replica's run in between is never overlooked.
 """
 
 import logging
@@ -111,7 +111,7 @@ def _visit(context: Context, tenant: str, name: str, dry_run: bool) -> Iterator[
     try:
         with context.storage.database.read() as tx:
             plan = _preview(context, request, tx)
-    except IntegrityError:  # a sweep may have taken a chunk from under the snapshot; the gate tells that from damage
+    except IntegrityError:  # a sweep may have taken a chunk from under the snapshot; a commit tells that from damage
         if dry_run:
             raise
     else:

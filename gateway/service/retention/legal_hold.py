@@ -1,4 +1,4 @@
-"""Archiving a task and putting it on legal hold. Both are an operator's word, in the task's sealed record."""
+"""Archiving a task and putting it on legal hold. Both are an operator's word, in the task's record."""
 
 from contextlib import suppress
 from typing import Any

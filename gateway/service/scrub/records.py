@@ -9,8 +9,10 @@ from gateway.model.errors import IntegrityError, RollbackDetected
 from gateway.service.core import commit, ledger, log, pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.work import UnitOfWork
+from gateway.service.recovery.outdated import (
+    Counts,
+)
 from gateway.service.recovery.repair import repair
-from gateway.service.recovery.replay import Counts
 from gateway.service.scrub.events import LogNotes
 from gateway.service.scrub.run import Code, Run
 from gateway.service.scrub.witness import WitnessCheck

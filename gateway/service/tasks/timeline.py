@@ -56,7 +56,7 @@ def objective(work: UnitOfWork, _: None) -> dict[str, Any]:
 
 
 def _newest_first(work: UnitOfWork, task: OpenTask, start: _Place) -> Iterator[tuple[_Place, int | None, Row | None]]:
-    """Each event's place, version and row. The sealed record says which versions exist, so a missing row shows."""
+    """Each event's place, version and row. The task's record says which versions exist, so a missing row shows."""
     version, last_row = start
     numbered: dict[int, Row] = {}
     refusals: list[Row] = []

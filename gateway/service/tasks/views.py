@@ -50,7 +50,7 @@ def list_effects(work: UnitOfWork, _: None) -> dict[str, Any]:
 
 
 def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
-    """A page can be short, even empty, and still have a `next`: tags are sealed, so they are matched one by one."""
+    """A page can be short, even empty, and still have a `next`: tags are encrypted, so they are matched one by one."""
     identity = work.caller.identity
     own_only = not _SEE_EVERY_TASK & set(work.caller.roles)
     require(work, "list_tasks", None, {"request": {"own_only": own_only}})

@@ -9,7 +9,7 @@ from gateway.model.errors import ConfigurationError, IntegrityError
 from gateway.storage.database import migrate
 from gateway.storage.database.sqlite import SqliteDatabase
 from gateway.storage.database.statements import Prepared
-from gateway.storage.database.transactions import Database, Row, Transaction
+from gateway.storage.database.transactions import Database, Row, Transaction, allow_long_pauses
 from gateway.storage.tables import schema
 
 Progress = Callable[[str, int, int], None]
@@ -34,7 +34,7 @@ def move_database(source: Database, target: Database, progress: Progress | None 
     with source.write() as old:
         _check_source(old)
         with target.write() as new:
-            new.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            allow_long_pauses(new)
             migrate.bring_up_to_date(new)
             empty = not any(new.scalar(sa.select(sa.exists().select_from(table))) for table in tables)
             counts = {table.name: old.scalar(sa.select(sa.func.count()).select_from(table)) or 0 for table in tables}

@@ -128,6 +128,12 @@ def constraint_broken() -> IntegrityError:
     )
 
 
+def allow_long_pauses(tx: Transaction) -> None:
+    """For a transaction that must wait on another store, which PostgreSQL would take for a stalled replica."""
+    if tx.dialect.name == "postgresql":
+        tx.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
 def upsert(tx: Transaction, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     _insert(tx.dialect.name, table, replace=True).run_many(tx, rows)
 

@@ -1,0 +1,87 @@
+"""Reads the witness's journal, and folds it into its last word on each task, effect and rejection."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.model.encoding import from_b64
+from gateway.model.errors import IntegrityError
+from gateway.model.jsonvalue import decode
+from gateway.sealing.cipher import Cipher
+from gateway.service.core.records import JournalEntry
+from gateway.service.core.work import UnitOfWork
+from gateway.storage.database.transactions import allow_long_pauses
+
+
+@dataclass
+class FamilyHistory:
+    origin: str = ""
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    effects: dict[str, Any] = field(default_factory=dict)
+    rejections: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    rewinds: dict[str, dict[float, Any]] = field(default_factory=lambda: defaultdict(dict))
+    """All of them, by uid and time."""
+
+
+@dataclass
+class History:
+    families: dict[str, FamilyHistory] = field(default_factory=lambda: defaultdict(FamilyHistory))
+    published: dict[str, str | None] = field(default_factory=dict)
+    entry_ids: set[str] = field(default_factory=set)
+    """Of the entries that the witness has."""
+    whole: bool = True
+
+
+def read_history(
+    work: UnitOfWork, after: int, erased: Collection[str] = (), only: Collection[str] | None = None
+) -> History:
+    """The witness's entries numbered above `after`, and those still in the outbox."""
+    allow_long_pauses(work.tx)
+    tenant, witness, history = work.tenant, work.context.witness, History()
+    seen, found = witness.head(tenant.name), list[tuple[JournalEntry, Any]]()
+
+    def keep(entry: JournalEntry) -> None:
+        changes = decode(tenant.cipher.decrypt("journal", "", from_b64(entry.changes)))
+        if only is None or not changes["families"].keys().isdisjoint(only):
+            found.append((entry, changes))
+
+    with suppress(IntegrityError):
+        for entry in witness.entries(tenant.name, seen, after) if seen else ():
+            keep(entry)
+            history.entry_ids.add(entry.id)
+    history.whole = seen is not None and len(history.entry_ids) >= seen.journal.count - after
+    for entry in tenant.record.outbox:
+        if entry.id not in history.entry_ids:
+            keep(entry)
+
+    keys: dict[str, dict[str, str]] = {}
+    for _, changes in sorted(found, key=lambda pair: (pair[0].generation, pair[0].number)):
+        history.published |= changes["published"]
+        for family_id, told in changes["families"].items():
+            if family_id in erased or (only is not None and family_id not in only):
+                continue
+            family = history.families[family_id]
+            family.origin, family.tasks = told["origin"], family.tasks | told["tasks"]
+            for uid, standing in told["tasks"].items():
+                if rewind := standing.get("last_rewind"):
+                    family.rewinds[uid].setdefault(rewind["at"], rewind)
+            if "actions" in told:
+                if family_id not in keys:
+                    keys[family_id] = witness.family_keys(tenant.name, family_id)
+                history.whole &= _add_actions(work, family_id, family, told, keys[family_id])
+    return history
+
+
+def _add_actions(work: UnitOfWork, family_id: str, history: FamilyHistory, told: Any, keys: dict[str, str]) -> bool:
+    """False if the witness has lost the family's key."""
+    try:
+        key = work.tenant.cipher.decrypt("journal key", family_id, from_b64(keys[told["key"]]))
+    except (IntegrityError, KeyError, ValueError):
+        return False
+    found = decode(Cipher(key, work.tenant.name, family_id).decrypt("journal", "", from_b64(told["actions"])))
+    history.effects |= found["effects"]
+    for uid, rejections in found["rejections"].items():
+        history.rejections[uid] |= rejections
+    return True
