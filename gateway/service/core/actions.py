@@ -98,6 +98,12 @@ def listed(task: OpenTask) -> list[ActionRef]:
     return list({ref.digest: ref for ref in awaited if ref.digest not in rejected}.values())
 
 
+def known_to_owner(task: OpenTask) -> list[ActionRef]:
+    """What the task has declared or asked for, and the rejections that it has been shown."""
+    record = task.authority
+    return record.declared + record.requested + [each.action for each in record.rejections if not each.unseen]
+
+
 def find(task: OpenTask, digest: str) -> ActionRef | None:
     record = task.authority
     known = [*record.declared, *record.requested, *(rejection.action for rejection in record.rejections)]

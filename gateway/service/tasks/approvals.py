@@ -124,8 +124,7 @@ def _reject_in_family(work: UnitOfWork, task: OpenTask, rejection: RejectionReco
 
 
 def _is_owners(work: UnitOfWork, task: OpenTask, action: ActionRef) -> bool:
-    record = task.authority
-    known = record.declared + record.requested + [each.action for each in record.rejections if not each.unseen]
+    known = actions.known_to_owner(task)
     return action in known or any(effect.action.digest == action.digest for effect in callers_effects(work, task))
 
 

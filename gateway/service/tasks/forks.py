@@ -127,7 +127,7 @@ def relayed(rejection: RejectionRecord, source: OpenTask, task: OpenTask) -> Rej
     """A copy for another task. Another owner is not given the note, nor shown an action that it has not asked for."""
     copy, record = rejection.model_copy(), task.authority
     if record.owner != source.authority.owner:
-        known = record.declared + record.requested + [other.action for other in record.rejections if not other.unseen]
+        known = actions.known_to_owner(task)
         copy.note, copy.unseen = None, all(ref.digest != copy.action.digest for ref in known) or None
     if task.family is not source.family:
         copy.action = actions.keep(task, copy.action.digest, source.family.get(copy.action.chunk))
@@ -146,9 +146,12 @@ def last_task_of(deleted: list[OpenTask], owner: Identity) -> OpenTask | None:
 
 def relatives(work: UnitOfWork, task: OpenTask) -> list[OpenTask]:
     """The family's other tasks, but for deleted ones that a later task of the same id and owner has replaced."""
-    members = sorted(work.members(task.family.id), key=lambda each: (each.authority.status != "deleted", _age(each)))
-    latest = {(member.name, member.authority.owner): member for member in members}
-    return [member for member in latest.values() if member is not task]
+    return [member for member in _unreplaced(work.members(task.family.id)) if member is not task]
+
+
+def _unreplaced(members: list[OpenTask]) -> list[OpenTask]:
+    oldest_first = sorted(members, key=lambda each: (each.authority.status != "deleted", _age(each)))
+    return list({(member.name, member.authority.owner): member for member in oldest_first}.values())
 
 
 def _age(task: OpenTask) -> tuple[float, int]:
@@ -173,17 +176,18 @@ def _make_way(work: UnitOfWork, existing: OpenTask, source: OpenTask) -> OpenTas
 def _agents_forks(work: UnitOfWork, source: OpenTask) -> list[OpenTask]:
     """And their forks in turn."""
     try:
-        left = [task for task in work.members(source.family.id) if not task.authority.operators_fork]
+        members = work.members(source.family.id)
     except IntegrityError:
         raise IntegrityError(
             "another task of this family is missing, damaged or put back, so nothing was changed; "
             "pause this one, which repairs what it can, or try again with `leave_forks`"
         ) from None
+    left = [task for task in members if not task.authority.operators_fork]
     found, names = list[OpenTask](), {source.name}
     while more := [task for task in left if task.authority.forked_from in names]:
         found, names = found + more, {task.name for task in more}
         left = [task for task in left if task not in more]
-    current = relatives(work, source)
+    current = set(_unreplaced(members)) - {source}
     return [task for task in found if task in current]
 
 
