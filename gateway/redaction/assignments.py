@@ -30,7 +30,7 @@ _LIST_NEXT = re.compile(rb"""\\*+["'],\s*+(?=\\*+["'])|["']?(?:\r?\n|\\++n) *+- 
 _WRAPPED = re.compile(rb"""\{\s*+\\*+["']value\\*+["']: *+""")
 _IDENTIFIER = re.compile(rb"[*&(\[{]*+[A-Za-z_]++!?|-?[0-9.]{1,3}")
 _DIGITS = re.compile(rb"[0-9]++(?![\w-]|\.[0-9])")
-_SIGNATURE_SCOPE = re.compile(rb"=[\w\[\]:]{16,32}+(?:/|%2F)20[0-9]{6}(?:/|%2F)")
+_SIGNATURE_SCOPE = re.compile(rb"=[\w\[\]:]{16,64}+(?:/|%2F)20[0-9]{6}(?:/|%2F)")
 _LONGEST_ELEMENT = 4096
 
 

@@ -12,7 +12,8 @@ from gateway.redaction.engine import Detector, Span, Subject, any_of, compiled
 from gateway.redaction.names import Expect, Meaning
 from gateway.redaction.settings import CustomRule
 
-_KIND = re.compile(r"[a-z][a-z0-9_]{0,47}")
+KIND = "[a-z][a-z0-9_]{0,47}"
+
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_. -]{0,63}")
 # Strings are screened many at a time, a line apart, so a pattern cannot be tied to the very start or end of one.
 _TEXT_ANCHOR = re.compile(r"(?<!\\)(?:\\\\)*(?:\\[AzC]|\(\?[a-zA-Z]*-[a-zA-Z]*m)")
@@ -56,7 +57,7 @@ def _check(rule: CustomRule) -> None:
     def refuse(problem: str) -> ConfigurationError:
         return ConfigurationError(f"redaction rule {rule.kind!r}: {problem}")
 
-    if not _KIND.fullmatch(rule.kind):
+    if not re.fullmatch(KIND, rule.kind):
         raise refuse("its kind must be up to 48 small letters, digits and underscores, such as acme_token")
     if not all(map(_KEY.fullmatch, rule.keys)):
         raise refuse("its keys must be plain names, such as vault_pin; use a pattern for anything else")

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from gateway.redaction.edits import Edit
 
 HINT = r'[\[{]\s*"'
 
 _STARTS = re.compile(r'[\s\ufeff]*+(?=\{\s*+"|\[\s*+["\[{])')
-_LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
-_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
+_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
+_ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_IN_PLACEHOLDERS = re.compile(r"[A-Za-z0-9\[\]:_#]")
 _LONGEST_INTEGER = 32
 
 
@@ -42,15 +44,17 @@ def read(text: str, depth: int) -> Any:
     return value
 
 
-def rewrite(text: str, old: Any, new: Any, depth: int) -> str:
-    """`text`, which spells `old`, with the strings in which `new` differs."""
-    changes = zip(_literals(old, depth), _literals(new, depth), strict=True)
-
-    def replace(literal: re.Match[str]) -> str:
-        before, after = next(changes)
-        return literal[0] if before is after else _spelled_like(literal[0], after)
-
-    return _LITERAL.sub(replace, text)
+def edits_to(text: bytes, old: Any, new: Any, depth: int, inner: Mapping[int, list[Edit]]) -> Iterator[Edit]:
+    """What turns `text`, which spells `old`, into `new`. `inner` has the edits behind each new string, by its id."""
+    for literal, before, after in zip(
+        _LITERAL.finditer(text), _literals(old, depth), _literals(new, depth), strict=True
+    ):
+        if before is after:
+            continue
+        if type(before) is str:
+            yield from _spelled(literal, inner[id(after)])
+        else:
+            yield Edit(*literal.span(), json.dumps(after).encode())
 
 
 def _literals(value: Any, depth: int) -> Iterator[Any]:
@@ -71,8 +75,15 @@ def _literals(value: Any, depth: int) -> Iterator[Any]:
             stack.pop()
 
 
-def _spelled_like(literal: str, text: str) -> str:
-    """`text` as a JSON string, with the escapes that `literal` chose."""
-    escapes = {json.loads(f'"{escape}"'): escape for escape in dict.fromkeys(_ESCAPE.findall(literal))}
-    table = {ord(char): escape for char, escape in escapes.items() if not _IN_PLACEHOLDERS.match(char)}
-    return f'"{text.translate(table)}"'
+def _spelled(literal: re.Match[bytes], edits: list[Edit]) -> Iterator[Edit]:
+    """Edits to a string, as edits to the literal that spells it."""
+    places, shifts = [], [literal.start() + 1]
+    sizes: dict[bytes, int] = {}
+    for escape in _ESCAPE.finditer(literal.string, *literal.span()):
+        if escape[0] not in sizes:
+            sizes[escape[0]] = len(json.loads(b'"%s"' % escape[0]).encode())
+        places.append(escape.start() - shifts[-1])
+        shifts.append(shifts[-1] + len(escape[0]) - sizes[escape[0]])
+    for edit in edits:
+        start, end = (offset + shifts[bisect_left(places, offset)] for offset in edit[:2])
+        yield Edit(start, end, json.dumps(edit.text.decode(), ensure_ascii=False)[1:-1].encode(), edit.kind)

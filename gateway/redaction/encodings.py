@@ -70,7 +70,7 @@ def _inspect_base64(subject: Subject, hit: Any) -> Iterator[Span]:
         found = [span for span in found if span.certain]  # cursors are often base64 of a `token` of their own
     if found:
         telling = max(found, key=lambda span: span.certain)
-        yield Span(start, end, telling.kind, telling.certain)
+        yield Span(start, end, telling.kind, telling.certain, encoded=True)
 
 
 def _unescaped(escape: bytes, plus: bytes) -> bytes:

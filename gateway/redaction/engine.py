@@ -26,6 +26,7 @@ class Span(NamedTuple):
     kind: str
     certain: bool = False  # known by its own format, so that no name or placeholder around it excuses it
     quote: bytes = b""  # goes around the placeholder when it replaces a bare number in JSON
+    encoded: bool = False  # a run of base64 that holds the secret
 
 
 class Work:

@@ -12,7 +12,7 @@ from gateway.redaction.engine import MIB, Work, any_of, compiled
 from gateway.redaction.scanner import Scanner
 from gateway.redaction.screen import Screen
 from gateway.redaction.settings import RedactionSettings
-from gateway.redaction.walk import Place, Walk
+from gateway.redaction.walk import Keep, Place, Walk
 
 _FINDINGS_IN_A_REFUSAL = 10
 
@@ -41,23 +41,29 @@ class Redactor:
         self.version = _version(settings)
         """A digest of the rules and settings: while it stays the same, so does the result for any value."""
 
-    def redact(self, value: Any, path: Sequence[str | int]) -> tuple[Any, list[Finding]]:
+    def redact(self, value: Any, path: Sequence[str | int], keep: Keep | None = None) -> tuple[Any, list[Finding]]:
         """`value` without its secrets, and where they were.
 
         `value` has passed `jsonvalue.check` and sits at `path`, whose keys count as they would in the whole document.
         It is never changed, and the result shares every part of it that holds no secret.
+
+        `keep(kind, text)` is offered each secret that can be put back. If it answers with a handle of 1 to 32
+        lower-case hex digits, the placeholder is `[REDACTED:kind:handle]`, and replacing that by `text` restores the
+        string exactly: `text` is spelled as in the outermost string, escapes included. It is not offered a key, a
+        number, a secret inside base64, or text that also holds a secret of another kind.
         """
         suspects = self._screen.suspects_in(value)
         if not suspects.ids and not any(isinstance(step, str) and self._meaning(step) for step in path):
             return value, []
         work = Work(self._settings.work_limit * max(1, suspects.size / MIB))
-        walk = Walk(self._scanner, self._screen, self._meaning, suspects, work)
+        refuses = self._settings.on_secret == "refuse"
+        walk = Walk(self._scanner, self._screen, self._meaning, suspects, work, None if refuses else keep)
         place = Place((), "", None, self._exemptions)
         for step in path:
             place = walk.enter(place, step, walk.clean_key(step, place)[0] if isinstance(step, str) else step)
         result = walk.visit(value, place)
         findings = [Finding(paths.path_text(steps), kind) for steps, kind in walk.findings]
-        if findings and self._settings.on_secret == "refuse":
+        if findings and refuses:
             raise _refusal(findings)
         return result, findings
 

@@ -18,6 +18,7 @@ from gateway.redaction import (
     sentences,
     tokens,
 )
+from gateway.redaction.edits import Edit
 from gateway.redaction.engine import Detector, Span, Subject, Work, any_of, compiled, compiled_set
 from gateway.redaction.settings import RedactionSettings
 from gateway.redaction.shapes import SHAPES
@@ -26,7 +27,16 @@ from gateway.redaction.token_formats import TOKEN_FORMATS
 MAX_LAYERS = 4
 """How many encodings deep a secret is still found. JSON inside strings does not count."""
 
+HANDLE = "[0-9a-f]{1,32}"
+"""What follows the kind in the placeholder of a secret that is kept elsewhere."""
+
+PLACEHOLDER = re.compile(
+    rf"{re.escape(PLACEHOLDER_PREFIX)}(?!env:|vault:)(?P<kind>{custom.KIND})(?::(?P<handle>{HANDLE}))?\]"
+)
+"""What redaction leaves in a secret's place, with or without a handle. The SDK's own placeholders do not match."""
+
 _PREFIX = PLACEHOLDER_PREFIX.encode()
+_NAMED_BY_THE_SDK = (_PREFIX + b"env:", _PREFIX + b"vault:")
 _OTHER_KINDS = {"aws_secret_key", "email", "iban", "national_id", "secret"}
 _ENDS_KEY = re.compile(rb'[^"\\]{0,256}+\\*+"\s*+:')
 _UNICODE_ESCAPE = re.compile(rb"u[0-9a-fA-F]{4}")
@@ -64,7 +74,7 @@ class Scanner:
     @cached_property
     def _placeholder(self) -> re.Pattern[bytes]:
         """Only a known kind makes a placeholder, so that `[REDACTED:hunter2]` hides nothing."""
-        inside = any_of([*sorted(self.kinds), "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
+        inside = any_of([f"{any_of(sorted(self.kinds))}(?::{HANDLE})?", "(?:env|vault):[A-Za-z0-9_.-]{1,128}"])
         return re.compile(rf"{re.escape(PLACEHOLDER_PREFIX)}{inside}\](?:#[0-9]{{1,6}})?".encode())
 
     @cached_property
@@ -111,20 +121,21 @@ class Scanner:
                             covered = span.end
         return spans
 
-    def replace(self, text: bytes, spans: Iterable[Span], wanted: Callable[[str], bool]) -> tuple[bytes, list[str]]:
-        """The text with a placeholder for each secret of a wanted kind, and those kinds."""
-        pieces, kinds, position = [], [], 0
+    def edits(self, text: bytes, spans: Iterable[Span], wanted: Callable[[str], bool]) -> tuple[list[Edit], list[str]]:
+        """The edits that put a placeholder for each secret of a wanted kind, and those kinds."""
+        edits, kinds, position = [], [], 0
         keys: dict[bytes, int] = {}
-        for span in _merged(self._beside_placeholders(text, [span for span in spans if wanted(span.kind)])):
+        for span, is_mixed in _merged(self._beside_placeholders(text, [span for span in spans if wanted(span.kind)])):
             start, end = _whole_characters(text, span)
             placeholder = b"%s%s]" % (_PREFIX, span.kind.encode())
             if _ENDS_KEY.match(text, end):  # a key of embedded JSON, which must stay apart from its neighbours
                 keys[placeholder] = number = keys.get(placeholder, placeholder in text) + 1
                 placeholder += b"#%d" % number if number > 1 else b""
-            pieces += [text[position:start], span.quote, placeholder, span.quote]
+            kind = "" if is_mixed or span.quote or span.encoded else span.kind
+            edits.append(Edit(max(start, position), end, span.quote + placeholder + span.quote, kind))
             kinds.append(span.kind)
             position = end
-        return b"".join([*pieces, text[position:]]), kinds
+        return edits, kinds
 
     def _beside_placeholders(self, text: bytes, spans: list[Span]) -> list[Span]:
         """Placeholders stay as they are, unless a token is hiding in one. What stands next to one is not excused."""
@@ -142,7 +153,7 @@ def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> 
     while index < len(places) and places[index][0] < span.end:
         start, end = places[index]
         if start < span.start and span.end < end:
-            if span.certain and text.count(b":", start, span.start) == 2:
+            if span.certain and text.startswith(_NAMED_BY_THE_SDK, start, span.start):
                 yield span._replace(start=start, end=end)
             return
         if _HAS_SUBSTANCE.search(text, position, max(position, start)):
@@ -152,17 +163,26 @@ def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> 
         yield span._replace(start=position)
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    """Overlapping spans become one, named after the most certain of them."""
-    merged: list[Span] = []
+def _merged(spans: list[Span]) -> Iterator[tuple[Span, bool]]:
+    """Overlapping spans as one, named after the most certain of them, and whether it holds another kind of secret."""
+    groups: list[list[Span]] = []
+    ends: list[int] = []
     for span in sorted(spans, key=lambda span: span.start):
-        if merged and span.start < merged[-1].end:
-            last = merged[-1]
-            named = span if span.certain and not last.certain else last
-            merged[-1] = Span(last.start, max(last.end, span.end), named.kind, named.certain, last.quote or span.quote)
+        if groups and span.start < ends[-1]:
+            groups[-1].append(span)
+            ends[-1] = max(ends[-1], span.end)
         elif span.start < span.end:
-            merged.append(span)
-    return merged
+            groups.append([span])
+            ends.append(span.end)
+    for group, end in zip(groups, ends, strict=True):
+        if len(group) == 1:
+            yield group[0], False
+            continue
+        named = max(group, key=lambda span: span.certain)
+        whole = named._replace(start=group[0].start, end=end, quote=max(span.quote for span in group))
+        # What a name suggests about the whole of a known token, as in `token=ghp_...`, is not a second secret.
+        others = [span for span in group if span.certain] if named.certain and named[:2] == whole[:2] else group
+        yield whole, any(span.kind != named.kind for span in others)
 
 
 def _whole_characters(text: bytes, span: Span) -> tuple[int, int]:

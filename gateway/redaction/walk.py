@@ -1,16 +1,21 @@
 """The close look: a walk over the suspect parts of one value."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from gateway.model.actions import PLACEHOLDER_PREFIX
 from gateway.model.jsonvalue import MAX_DEPTH
 from gateway.redaction import embedded, names, paths, siblings, values
+from gateway.redaction.edits import Edit, applied, composed
 from gateway.redaction.engine import Span, Work
 from gateway.redaction.names import Expect, Lookup, Meaning
 from gateway.redaction.paths import Exempt, Step
-from gateway.redaction.scanner import Scanner
+from gateway.redaction.scanner import HANDLE, Scanner
 from gateway.redaction.screen import Screen, Suspects
+
+Keep = Callable[[str, str], str | None]
+"""Is offered a secret's kind and text, and answers with a handle if it keeps the secret."""
 
 
 class Place(NamedTuple):
@@ -33,9 +38,13 @@ class Place(NamedTuple):
 class Walk:
     """One call's state. Containers are copied only when something in them changes."""
 
-    def __init__(self, scanner: Scanner, screen: Screen, lookup: Lookup, suspects: Suspects, work: Work) -> None:
+    def __init__(
+        self, scanner: Scanner, screen: Screen, lookup: Lookup, suspects: Suspects, work: Work, keep: Keep | None = None
+    ) -> None:
         self.findings: list[tuple[tuple[Step, ...], str]] = []
         self._scanner, self._screen, self._lookup, self._suspects, self._work = scanner, screen, lookup, suspects, work
+        self._keep = keep
+        self._edits: dict[int, list[Edit]] = {}  # behind each new string or key, by its id
         self._plain_keys: set[str] = set()  # scanned already, and without a secret
 
     def enter(self, place: Place, step: Step, shown: Step, meaning: Meaning | None = None) -> Place:
@@ -52,10 +61,10 @@ class Walk:
     def clean_key(self, key: str, place: Place) -> tuple[str, list[str]]:
         if key in self._plain_keys:
             return key, []
-        new_key, kinds = self._clean(key, Place(place.steps, "", None, place.exemptions), 0)
+        edits, kinds = self._clean(key, Place(place.steps, "", None, place.exemptions), 0)
         if not kinds and not place.exemptions:
             self._plain_keys.add(key)
-        return new_key, kinds
+        return self._edited(key, [edit._replace(kind="") for edit in edits]), kinds
 
     def visit(self, value: Any, place: Place) -> Any:
         kind = type(value)
@@ -66,21 +75,25 @@ class Walk:
         if kind is list:
             return self._visit_list(value, place)
         if kind is str:
-            value, kinds = self._visit_text(value, place)
-            if kinds:
-                self._report(place, kinds)
-            return value
+            edits, kinds = self._visit_text(value, place)
+            if not edits:
+                return value
+            self._report(place, kinds)
+            if self._keep:
+                text = value.encode()
+                edits = [_offered(text, edit, self._keep) if self._is_alone(text, edit) else edit for edit in edits]
+            return self._edited(value, edits)
         meaning = place.meaning
         if kind is int and meaning and place.wants(meaning.kind) and values.is_secret_number(b"%d" % value, meaning):
             self._report(place, [meaning.kind])
             return f"{PLACEHOLDER_PREFIX}{meaning.kind}]"
         return value
 
-    def _visit_text(self, text: str, place: Place) -> tuple[str, list[str]]:
+    def _visit_text(self, text: str, place: Place) -> tuple[list[Edit], list[str]]:
         first_hint = self._suspects.ids.get(id(text))
         meaning = place.meaning
         if first_hint is None and meaning is None:
-            return text, []
+            return [], []
         depth = MAX_DEPTH - len(place.steps) - 2
         goes_whole = meaning is not None and (meaning is names.PASSWORD or meaning.expect is Expect.EVERYTHING)
         document = None if goes_whole or depth < 2 else embedded.read(text, depth)
@@ -91,9 +104,22 @@ class Walk:
         exemptions = tuple(exempt for exempt in place.exemptions if not exempt.steps)  # paths end at the string
         result = inner.visit(document, place._replace(steps=(*place.steps, 0, 0), exemptions=exemptions))
         if result is document:
-            return text, []
+            return [], []
         self._work.spend(size=8 * len(text))
-        return embedded.rewrite(text, document, result, depth), [kind for _, kind in inner.findings]
+        edits = list(embedded.edits_to(text.encode(), document, result, depth, inner._edits))
+        return edits, [kind for _, kind in inner.findings]
+
+    def _is_alone(self, text: bytes, edit: Edit) -> bool:
+        """Whether an edit displaces one kind of secret. A detector does not look inside what it has just found."""
+        return bool(edit.kind) and all(
+            span.kind == edit.kind for span in self._scanner.find(text[edit.start : edit.end], "", self._work)
+        )
+
+    def _edited(self, text: str, edits: list[Edit]) -> str:
+        if edits:
+            text = applied(text.encode(), edits).decode()
+            self._edits[id(text)] = edits
+        return text
 
     def _visit_object(self, members: dict[str, Any], place: Place) -> dict[str, Any]:
         ids, suspect_keys = self._suspects.ids, self._suspects.keys
@@ -109,7 +135,9 @@ class Walk:
             if kinds and inner.is_exempt():
                 continue
             if kinds:
-                new_key = _unused(new_key, members, numbers)
+                if number := _unused(new_key, members, numbers).removeprefix(new_key):
+                    end = len(key.encode())
+                    new_key = self._edited(key, [*self._edits[id(new_key)], Edit(end, end, number.encode())])
                 inner = inner._replace(steps=(*place.steps, new_key))
                 self._report(inner, kinds)
             new_member = self.visit(member, inner)
@@ -134,17 +162,20 @@ class Walk:
                 result[index] = new_item
         return result
 
-    def _clean(self, original: str, place: Place, first_hint: int | None) -> tuple[str, list[str]]:
+    def _clean(self, original: str, place: Place, first_hint: int | None) -> tuple[list[Edit], list[str]]:
         """Replace until nothing more is found, so that a second redaction has nothing to do."""
         text = original.encode()
+        edits: list[Edit] = []
         found: list[str] = []
         while spans := self._spans(text, place, 0 if found else first_hint):
             self._work.spend(size=len(text))
-            text, kinds = self._scanner.replace(text, spans, place.wants)
-            if not kinds:
+            more, kinds = self._scanner.edits(text, spans, place.wants)
+            if not more:
                 break
+            text = applied(text, more)
+            edits = composed(edits, more, text)
             found += kinds
-        return text.decode() if found else original, found
+        return edits, found
 
     def _spans(self, text: bytes, place: Place, first_hint: int | None) -> list[Span]:
         spans = [] if first_hint is None else self._scanner.find(text, place.field, self._work, start=first_hint)
@@ -157,6 +188,16 @@ class Walk:
         for kind in dict.fromkeys(kinds):
             self._work.spend(len(place.steps) / 16)
             self.findings.append((place.steps, kind))
+
+
+def _offered(text: bytes, edit: Edit, keep: Keep) -> Edit:
+    """The edit, with a handle in its placeholder if `keep` takes the secret."""
+    handle = keep(edit.kind, text[edit.start : edit.end].decode())
+    if handle is None:
+        return edit
+    if not re.fullmatch(HANDLE, handle):
+        raise ValueError("a secret's handle must be 1 to 32 lower-case hex digits")
+    return edit._replace(text=f"{PLACEHOLDER_PREFIX}{edit.kind}:{handle}]".encode())
 
 
 def _unused(key: str, members: dict[str, Any], numbers: dict[str, int]) -> str:

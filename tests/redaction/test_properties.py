@@ -4,16 +4,16 @@ import base64
 import copy
 import json
 import os
+import re
 from urllib.parse import quote
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.redaction.scanners import texts_of
-from gateway.redaction import embedded
 from gateway.redaction.encodings import decode_base64
 from gateway.redaction.token_formats import TOKEN_FORMATS
-from tests.redaction.support import REDACTOR, fake, redacted
+from tests.redaction.support import REDACTOR, Escrow, fake, redacted
 
 SEEDED = settings(max_examples=int(os.environ.get("REDACTION_EXAMPLES", "120")), derandomize=True, deadline=None)
 TOKEN = fake("ghp_<a36>")
@@ -117,8 +117,30 @@ def test_encoded_bytes_that_are_not_text_still_give_valid_unicode(data, text):
 
 
 @SEEDED
-@given(st.lists(ANY_VALUE).map(lambda items: {"items": items}), st.sampled_from([None, 1]))
-def test_rewriting_embedded_json_without_a_change_keeps_every_byte(value, indent):
-    text = json.dumps(value, indent=indent)
-    document = embedded.read(text, 100)
-    assert embedded.rewrite(text, document, document, 100) == text
+@given(ANY_VALUE)
+def test_handles_change_only_placeholders_and_a_second_pass_leaves_them_alone(value):
+    plain, findings = REDACTOR.redact(value, ("state",))
+    escrow = Escrow()
+    result, same_findings = REDACTOR.redact(value, ("state",), escrow.keep)
+    assert same_findings == findings
+    unnumbered = re.compile(r"(?::[0-9a-f]{32})?\](?:#[0-9]+)*")
+    assert unnumbered.sub("]", json.dumps(result)) == unnumbered.sub("]", json.dumps(plain))
+    assert REDACTOR.redact(result, ("state",), escrow.keep) == (result, [])
+    assert not any(TOKEN in text for kind, text in escrow.offered if kind != "github_token")
+
+
+@SEEDED
+@given(st.lists(TRICKY, min_size=1, max_size=3), st.integers(0, 3), st.randoms(use_true_random=False))
+def test_kept_secrets_go_back_byte_for_byte_however_json_spells_them(lines, depth, random):
+    def spelled(char):
+        return f"\\u{ord(char):04x}" if random.random() < 0.05 else json.dumps(char, ensure_ascii=False)[1:-1]
+
+    text = "\nDB_PASSWORD=é/hunter2!\n".join(["", *lines])
+    for _ in range(depth):
+        text = f'{{ "text":"{"".join(map(spelled, text))}"}}'
+    escrow = Escrow()
+    restored = escrow.restored(REDACTOR.redact(text, ("state",), escrow.keep)[0])
+    assert escrow.offered
+    # What was not kept is a gap, and all between the gaps is as it was.
+    gaps = re.split(r'(?:\\*")?\[REDACTED:[a-z0-9_]+\](?:#[0-9]+)?(?:\\*")?', restored)
+    assert re.fullmatch(".+".join(map(re.escape, gaps)), text, re.DOTALL)
