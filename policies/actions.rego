@@ -22,6 +22,9 @@ flagged(action, flag) if {
 	rule[flag] == true
 }
 
+# This flag loosens, so one entry that says false outweighs any that say true.
+idempotent(action) if {rule.idempotent | some rule in rules(action)} == {true}
+
 # The actions that this request is about.
 at_hand contains action if some action in input.actions
 

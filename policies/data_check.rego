@@ -31,7 +31,7 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 	candidate == rule
 	fields := concat(", ", [
 		"scope (one word)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
-		"once_per_family and operator_settles (true or false)",
+		"once_per_family, operator_settles and idempotent (true or false)",
 	])
 }
 
@@ -62,13 +62,14 @@ _has_age if {
 
 _sound(rule) if {
 	is_object(rule)
-	object.keys(rule) - {"scope", "approvals", "tiers", "once_per_family", "operator_settles"} == set()
+	object.keys(rule) - {"scope", "approvals", "tiers", "once_per_family", "operator_settles", "idempotent"} == set()
 	scope := object.get(rule, "scope", "none")
 	is_string(scope)
 	regex.match(`^[!#-\[\]-~]+$`, scope)
 	_is_count(object.get(rule, "approvals", 0))
 	is_boolean(object.get(rule, "once_per_family", false))
 	is_boolean(object.get(rule, "operator_settles", false))
+	is_boolean(object.get(rule, "idempotent", false))
 	tiers := object.get(rule, "tiers", [])
 	is_array(tiers)
 	every tier in tiers {

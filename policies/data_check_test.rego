@@ -20,6 +20,7 @@ test_a_slip_in_any_entry_stops_effects_and_resumes_with_actions[json.marshal(ent
 		{"scope": ""},
 		{"once_per_family": "true"},
 		{"operator_settles": 1},
+		{"idempotent": "yes"},
 		{"tiers": {"argument": "amount", "above": 1, "approvals": 2}},
 		{"tiers": [{"argument": "amount", "above": "1000", "approvals": 2}]},
 		{"tiers": [{"argument": "amount", "over": 1000, "approvals": 2}]},

@@ -19,6 +19,7 @@ decision := {
 	"scopes": _scopes,
 	"approvals": _approvals,
 	"operator_settles": _operator_settles,
+	"idempotent": _idempotent,
 	"needs": _needs,
 }
 
@@ -104,6 +105,13 @@ default _operator_settles := false
 _operator_settles if {
 	input.operation == "effect"
 	actions.flagged(input.action, "operator_settles")
+}
+
+default _idempotent := false
+
+_idempotent if {
+	input.operation == "effect"
+	actions.idempotent(input.action)
 }
 
 _needs[action.digest] := {

@@ -49,3 +49,10 @@ test_settling_can_be_left_to_operators if {
 	verdict := _start_with({"operator_settles": true}, {})
 	verdict == fixtures.allowed({"scopes": {"example:read"}, "operator_settles": true})
 }
+
+test_an_action_is_idempotent_unless_an_entry_says_otherwise if {
+	_start_with({"idempotent": true}, {}) == fixtures.allowed({"scopes": {"example:read"}, "idempotent": true})
+	entries := {"example.r*": {"idempotent": true}, "example.read*": {"idempotent": false}}
+	verdict := fixtures.verdict_with(fixtures.request("effect", {}), {"actions": entries})
+	verdict == fixtures.allowed({"scopes": {"example:read"}})
+}

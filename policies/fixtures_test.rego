@@ -157,7 +157,7 @@ reasons(document, code) := found if {
 }
 
 allowed(members) := object.union(
-	{"scopes": set(), "approvals": set(), "operator_settles": false, "needs": {}},
+	{"scopes": set(), "approvals": set(), "operator_settles": false, "idempotent": false, "needs": {}},
 	members,
 )
 

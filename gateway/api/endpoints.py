@@ -24,6 +24,7 @@ from gateway.service.service import Service
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _CARRY_STATE = ("save", "attach")
+_CARRY_EFFECTS = {"start_effect": limits.ACTION_BYTES, "settle_effect": limits.RESULT_BYTES}
 _LARGE_STATE, _PIECE = 2 * limits.MIB, 256 * limits.KIB
 _THREADS = 40
 _FAMILIAR_SECONDS = 10
@@ -69,7 +70,7 @@ class Endpoint:
         self._route = route
         self._takes_body = route.request is not None and route.method != "GET"
         state_bytes = admission.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
-        self._body_limit = state_bytes + limits.SMALL_BODY_BYTES
+        self._body_limit = state_bytes + _CARRY_EFFECTS.get(name, 0) + limits.SMALL_BODY_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, visit = Request(scope, receive), visit_of(scope)
@@ -95,7 +96,7 @@ class Endpoint:
             return Response(status_code=route.status, headers=PRIVATE)
         if isinstance(result.get("state"), jsonvalue.RawJson) and len(result["state"].data) > _LARGE_STATE:
             return _with_large_state(result)
-        return json_response(result, 200 if name == "start_effect" and result["status"] == "done" else route.status)
+        return json_response(result, 200 if name == "start_effect" and "grant" not in result else route.status)
 
 
 def json_response(value: Any, status: int = 200) -> Response:

@@ -36,6 +36,9 @@ class Problem(BaseModel):
     code: str
     detail: str
     reasons: list[Reason] = []
+    action_digest: str | None = None
+    effect_key: str | None = None
+    idempotency_key: str | None = None
 
 
 @cache

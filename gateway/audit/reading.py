@@ -15,7 +15,7 @@ from gateway.audit.heads import MAX_NOTE_LENGTH, ORIGIN_PREFIX, unverified_head
 from gateway.model import jsonvalue
 from gateway.model.errors import IntegrityError, InvalidValue
 
-MAX_LINE_BYTES = 8 * 1024 * 1024
+MAX_LINE_BYTES = 64 * 1024 * 1024
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEADER = {"format": str, "version": int, "scope": str, "tenant": str, "head": str}

@@ -247,7 +247,7 @@ class Rules:
             if stands == _DONE and event.outcome != "done":
                 raise _broken("effect", "its effect started again, or failed, after it was done")
         elif event.type == "effect_start" and not event.repeat:
-            if stands not in (None, _FAILED):
+            if stands not in (None, _FAILED) and (stands, event.operation) != (_STARTED, "retry"):
                 raise _broken("effect", "its effect started again without having failed")
         elif stands is None and not (event.type == "effect_outcome" and event.operation == "record" and event.decision):
             # The exception is an operator recording an effect whose start a restore lost.

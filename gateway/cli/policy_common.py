@@ -102,6 +102,8 @@ def show_result(result: "Result", rules: list[Any]) -> None:
         say(f"  approvals relied on: {', '.join(result['approvals']) or 'none'}")
         if result["operator_settles"]:
             say("  only an operator may settle a lost outcome")
+        if result.get("idempotent"):
+            say("  it may be retried on the same approvals")
         return
     say(("Denied", "bold red"), f": {counted(len(result['reasons']), 'reason')}")
     for reason in result["reasons"]:

@@ -70,7 +70,7 @@ def pending_action(task: str, pending: PendingAction, objective: Any = None, *, 
     for approval in pending.approvals:
         field("", f"{approval.approval_id} by {who(approval.approver)}, until {when(approval.expires_at)}", err=err)
     if pending.ran_in:
-        others = f"{counted(len(pending.ran_in), 'other task')}: {', '.join(pending.ran_in)}"
+        others = f"{counted(len(pending.ran_in), 'task')}: {', '.join(pending.ran_in)}"
         say((f"  This exact action was already started in {others}", "bold yellow"), err=err)
 
 

@@ -42,7 +42,7 @@ def settle(session: Session, task_id: str, key: str, status: str, result: Any, *
     given = {"result": result, "action": fields.pop("action", None)}
     hidden = {name: hide(session, value, name, redactions) for name, value in given.items() if value is not None}
     if len(jsonvalue.encode(hidden.get("result"))) > limits.RESULT_BYTES:
-        raise TooLarge("an effect's result may be 1 MiB; store it elsewhere and return a reference to it")
+        raise TooLarge(f"an effect's result may be {limits.RESULT_BYTES >> 20} MiB; return a reference to it instead")
     path = {"task": task_id, "key": key}
     settled: Settled = yield from session.call("settle_effect", path, hidden, status=status, **fields)
     redactions += settled.redactions
@@ -60,12 +60,15 @@ class EffectRunner:
         self._unsettled: dict[str, Any] = {}
         """Results of effects that ran here, until the gateway has them."""
 
-    def start(self, key: str, action: dict[str, Any], wait: float) -> Flow[EffectStart]:
+    def start(self, key: str, action: dict[str, Any], wait: float, **options: Any) -> Flow[EffectStart]:
         check_id("key", key)
-        session = self._session
-        hidden = {"action": session.secrets._hide(action, "action")}
+        session, found = self._session, list[Redaction]()
+        hidden = {"action": hide(session, action, "action", found)}
+        if found:  # these placeholders stand for values
+            options.pop("literal", None)
+        fields = {name: value for name, value in options.items() if value} | {"key": key, "lease": self._lease}
         start: EffectStart = yield from session.waiting(
-            wait, lambda: session.call("start_effect", {"task": self._task_id}, hidden, key=key, lease=self._lease)
+            wait, lambda: session.call("start_effect", {"task": self._task_id}, hidden, **fields)
         )
         return start.model_copy(update={"result": session.secrets._reveal(start.result)})
 

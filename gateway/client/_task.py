@@ -96,6 +96,7 @@ class BaseTask:
         needs: Collection[str] | None = None,
         attach: Mapping[str, Any] | None = None,
         attach_to: str | None = None,
+        abandon: Literal["unapproved", "all"] | None = None,
     ) -> Flow[Saved]:
         """Save a checkpoint, sending only what changed. Raises Fenced if this worker no longer holds the task.
 
@@ -103,10 +104,11 @@ class BaseTask:
         A save in a `namespace` is a framework's side line, and leaves this object's attributes alone. `needs` names
         the labels, in that namespace, of checkpoints that retention must keep for as long as it keeps this one.
         `attach` does the work of the method in the same commit, for the label `attach_to` or else for this checkpoint.
+        `abandon` takes effects that were denied for want of approval out of the approvers' inbox.
         """
         state = self.state if state is _CURRENT else state
         about = {"record": record, "metadata": metadata, "agent": agent, "schema_version": schema_version}
-        for_frameworks = {"label": label, "needs": needs, "attach": attach, "attach_to": attach_to}
+        for_frameworks = {"label": label, "needs": needs, "attach": attach, "attach_to": attach_to, "abandon": abandon}
         draft = self._draft(state, **about, **for_frameworks, tags=tags, milestone=milestone or None)
         if namespace:
             saved = yield from self._sender.send(draft.state, self._fields(draft) | {"namespace": namespace})
@@ -185,16 +187,31 @@ class BaseTask:
         return (yield from self._effects.perform(key, action, run, reconcile, wait, self.grant))
 
     @operation
-    def start_effect(self, key: str, action: dict[str, Any], *, wait: float = 0) -> Flow[EffectStart]:
-        """The first half of `effect`, for integrations. If the status is `started`, act and then `settle_effect`."""
+    def start_effect(
+        self,
+        key: str,
+        action: dict[str, Any],
+        *,
+        wait: float = 0,
+        earlier: Sequence[str] = (),
+        literal: bool = False,
+        request_only: bool = False,
+    ) -> Flow[EffectStart]:
+        """The first half of `effect`, for integrations. If the status is `started`, act and then `settle_effect`.
+
+        `earlier` lists keys of effects that the state has forgotten, as after a rewind: if one of them is this very
+        action, the answer is about it and names it. `literal` says that placeholders in the action are meant as text.
+        `request_only` puts the action before the approvers, and starts nothing.
+        """
         yield from self._queue.flush()
-        return (yield from self._effects.start(key, action, wait))
+        options = {"earlier": list(earlier), "literal": literal, "request_only": request_only}
+        return (yield from self._effects.start(key, action, wait, **options))
 
     @operation
     def settle_effect(
         self, key: str, status: Literal["done", "failed"], result: Any = None, *, note: str | None = None
     ) -> Flow[Settled]:
-        """Record how a started effect ended."""
+        """Record how a started effect ended. The worker that started it may do so even after it has lost the task."""
         return self._effects.settle(key, status, result, note)
 
     @operation

@@ -54,7 +54,7 @@ def approve(visitor: Visitor) -> Response:
             code="action_changed",
         )
     if action.ran_in and not visitor.typed("again"):
-        raise InvalidValue("this exact action was already started in another task; tick the box if it should run again")
+        raise InvalidValue("this exact action was already started once; tick the box if it should run again")
     visitor.call("approve", action_digest=digest, note=visitor.typed("note"))
     return _back(visitor, "approve")
 

@@ -27,6 +27,8 @@ class Decision(BaseModel):
     """Ids of the approvals that the decision relied on."""
     operator_settles: bool = False
     """Whether only an operator may settle this effect if its outcome is lost."""
+    idempotent: bool = False
+    """Whether this effect may be started again under its key, on the approvals that its first start spent."""
     needs: dict[str, ActionNeeds] = {}
     """By action digest."""
     policy: str

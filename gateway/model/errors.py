@@ -5,7 +5,9 @@ Programs read `code`. People read the message, which names the cause and the rem
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+_ABOUT_AN_EFFECT = ("action_digest", "effect_key", "idempotency_key")
 
 
 class GatewayError(Exception):
@@ -13,11 +15,20 @@ class GatewayError(Exception):
 
     code = "internal"
     status = 500
+    action_digest: str | None = None
+    """Of the action whose start policy denied."""
+    effect_key: str | None = None
+    idempotency_key: str | None = None
+    """Both of the effect whose outcome is unknown."""
 
     def __init__(self, message: str = "", *, code: str | None = None) -> None:
         super().__init__(message)
         if code is not None:
             self.code = code
+
+    def _about(self, members: Mapping[str, Any]) -> Self:
+        vars(self).update({name: members[name] for name in _ABOUT_AN_EFFECT if members.get(name)})
+        return self
 
     def problem(self) -> dict[str, Any]:
         """This error as an RFC 9457 problem document."""
@@ -27,6 +38,7 @@ class GatewayError(Exception):
             "status": self.status,
             "code": self.code,
             "detail": str(self),
+            **{name: value for name in _ABOUT_AN_EFFECT if (value := getattr(self, name))},
         }
 
 
@@ -68,7 +80,7 @@ class Denied(GatewayError):
         super().__init__("; ".join(f"{reason.code}: {reason.message}" for reason in self.reasons))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reasons,)
+        return type(self), (self.reasons,), vars(self)
 
     @property
     def codes(self) -> set[str]:
@@ -189,8 +201,9 @@ def error_from_problem(status: int, problem: Mapping[str, Any]) -> GatewayError:
     """Rebuild the typed error that `GatewayError.problem` described."""
     code = str(problem.get("code", ""))
     if code == Denied.code:
-        return Denied(Reason(reason["code"], reason["message"]) for reason in problem.get("reasons", ()))
+        reasons = (Reason(reason["code"], reason["message"]) for reason in problem.get("reasons", ()))
+        return Denied(reasons)._about(problem)
     kind = _BY_CODE.get(code) or _BY_STATUS.get(status, GatewayError)
     error = kind(str(problem.get("detail", "")), code=code or None)
     error.status = status
-    return error
+    return error._about(problem)

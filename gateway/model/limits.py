@@ -10,9 +10,13 @@ MIB = 1024 * KIB
 SMALL_BODY_BYTES = 2 * MIB
 """Any request that carries no state. A save may be this much larger than its state."""
 DESCRIPTION_BYTES = 256 * KIB
-"""A record, metadata or an action: policy reads these on every decision."""
+"""A record or metadata: policy reads these on every decision."""
 DESCRIPTION_DEPTH = 64
-RESULT_BYTES = MIB
+ACTION_BYTES = 8 * MIB
+REQUESTED_BYTES = 2 * ACTION_BYTES
+"""All the actions that a task keeps for approval: policy reads them whenever the task is viewed."""
+RESULT_BYTES = 32 * MIB
+EARLIER_KEYS = 1000
 NOTE_LENGTH = 4000
 ACTIONS = 100
 """In a record's `next_actions`. Also how many denied effects a task keeps for approval."""

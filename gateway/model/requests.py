@@ -145,6 +145,9 @@ class Save(Request):
         None, max_length=100, description="Labels, in its namespace, of checkpoints that retention must keep with it."
     )
     attach: AttachWithSave | None = None
+    abandon: Literal["unapproved", "all"] | None = Field(
+        None, description="Takes the effects that were denied for want of approval out of the approvers' inbox."
+    )
 
     @model_validator(mode="after")
     def _state_or_changes(self) -> Self:
@@ -205,6 +208,13 @@ class StartEffect(Request):
     key: EffectKey
     action: Action
     lease: Lease | None = Field(None, repr=False)
+    earlier: list[EffectKey] = Field(
+        [],
+        max_length=limits.EARLIER_KEYS,
+        description="Keys of effects that the agent has forgotten. One with this very action stands in for `key`.",
+    )
+    literal: bool = Field(False, description="What looks like a placeholder in the action is meant as it is written.")
+    request_only: bool = Field(False, description="Ask policy, and approvers if it wants them, but start nothing.")
 
 
 class SettleEffect(Noted):

@@ -143,7 +143,7 @@ class PendingAction(Response):
     why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
     approvals: list[Approval]
     ran_in: list[str] = Field(
-        description="Other tasks where this exact action was started. Empty but for approvers and operators."
+        description="Tasks where this exact action was started before. Empty but for approvers and operators."
     )
 
 
@@ -209,7 +209,10 @@ class TaskPage(Response):
 
 
 class EffectStart(Response):
-    """`started` comes with a grant for that one action. `done` comes with the recorded result."""
+    """`started` comes with a grant for that one action. `done` comes with the recorded result.
+
+    With `request_only`, the status is `approved`, or `ready` if it rests on no approval.
+    """
 
     status: str
     idempotency_key: str
@@ -217,6 +220,7 @@ class EffectStart(Response):
     grant: str | None = Field(None, repr=False)
     grant_expires_at: datetime | None = None
     result: Any = Field(None, repr=False)
+    earlier: str | None = Field(None, description="The one of the `earlier` keys that this answer is about, if any.")
 
 
 class Settled(EffectStatus):

@@ -17,7 +17,7 @@ from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.background.sequencer import Sequencer
-from gateway.service.core import commit, effects, resume
+from gateway.service.core import commit, effects, outcomes, resume
 from gateway.service.core.context import Context, Request
 from gateway.service.core.data_keys import DataKeys
 from gateway.service.core.facts import INPUT_VERSION
@@ -63,7 +63,7 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "withdraw": approvals.withdraw,
     "reject": approvals.reject,
     "start_effect": effects.start_effect,
-    "settle_effect": effects.settle_effect,
+    "settle_effect": outcomes.settle_effect,
     "list_effects": views.list_effects,
     "pause": steering.pause,
     "continue": steering.continue_,

@@ -15,7 +15,12 @@ from gateway.model.transport import Call
 _NAME = re.compile(TASK_ID_PATTERN), "1 to 200 letters, digits or ._:@-, starting with a letter or digit"
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}"), "one that the gateway gave"
 _IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
-_SIZES = dict.fromkeys(("record", "metadata", "action"), limits.DESCRIPTION_BYTES) | {"result": limits.RESULT_BYTES}
+_SIZES = {
+    "record": limits.DESCRIPTION_BYTES,
+    "metadata": limits.DESCRIPTION_BYTES,
+    "action": limits.ACTION_BYTES,
+    "result": limits.RESULT_BYTES,
+}
 _PROBLEMS_SHOWN = 5
 
 

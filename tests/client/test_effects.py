@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from gateway import Denied, EffectFailed, EffectMismatch, EffectUnknown, InvalidValue, ResultNotStored
+from gateway.model import limits
 from tests.client.support import ASSESS, PAYMENT, eventually, never
 
 
@@ -92,7 +93,8 @@ def test_a_declared_failure_may_be_tried_again(client, task):
     assert task.effect("assess", ASSESS, run=lambda _: "open", reconcile=never) == "open"
 
 
-def test_a_result_that_cannot_be_stored_is_handed_back_and_the_effect_is_not_repeated(task):
+def test_a_result_that_cannot_be_stored_is_handed_back_and_the_effect_is_not_repeated(task, monkeypatch):
+    monkeypatch.setattr(limits, "RESULT_BYTES", 2**20)
     for key, result in {"foreign": {1, 2}, "large": "x" * 2**21}.items():
         with pytest.raises(ResultNotStored) as error:
             task.effect(key, ASSESS, run=lambda _, result=result: result)

@@ -13,7 +13,7 @@ def assert_fenced(task):
         lambda: task.save("late"),
         lambda: task.attach({"key": 1}),
         lambda: task.start_effect("new", ASSESS),
-        lambda: task.settle_effect("running", "failed"),
+        lambda: task.settle_effect("older", "failed"),
         task.renew_grant,
     ]
     for attempt in attempts:
@@ -23,10 +23,9 @@ def assert_fenced(task):
 
 def test_a_replaced_worker_is_fenced_off(gateway):
     client = gateway.client()
-    old = client.start("t", 1)
-    old.start_effect("running", ASSESS)
-    new = client.resume("t")
-    assert (old.epoch, new.epoch) == (1, 2)
+    client.start("t", 1).start_effect("older", ASSESS)
+    old, new = client.resume("t"), client.resume("t")
+    assert (old.epoch, new.epoch) == (2, 3)
     assert_fenced(old)
     assert new.save(2).seq == 2
 
@@ -34,7 +33,8 @@ def test_a_replaced_worker_is_fenced_off(gateway):
 @pytest.mark.parametrize("how", ["pause", "rewind", "handoff", "terminate", "complete"])
 def test_steering_fences_the_holder_at_once(gateway, how):
     client, operator = gateway.client(), gateway.operator()
-    task = client.start("t", 1)
+    client.start("t", 1).start_effect("older", ASSESS)
+    task = client.resume("t")
     grant = task.start_effect("running", ASSESS).grant
     getattr(operator, how)("t", *{"rewind": [task.checkpoint_id], "handoff": ["ann"]}.get(how, []))
     assert_fenced(task)

@@ -12,7 +12,7 @@ from gateway.policy.runtime.files import Policy
 from gateway.policy.settings import PolicySettings
 
 Result = Mapping[str, Any]
-"""A decision as it is recorded: `allow`, `reasons`, `scopes`, `approvals`, `operator_settles` and `needs`."""
+"""A decision as it is recorded: the members of `Decision` but for `policy`. An older one lacks the newer members."""
 
 _NO_HOST = ["(none)"]  # the guard lets `http.send` compile, and no URL can have this host
 _PATIENCE_SECONDS = 60.0
@@ -69,5 +69,6 @@ def _comparable(result: Result) -> dict[str, Any]:
         "scopes": set(result["scopes"]),
         "approvals": set(result["approvals"]),
         "operator_settles": result["operator_settles"],
+        "idempotent": result.get("idempotent", False),
         "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()},
     }

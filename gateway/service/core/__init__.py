@@ -5,7 +5,7 @@ Read it in this order:
 1. records.py, authority.py, tenant.py    what authority is, and how it is stored
 2. work.py, commit.py                     one request's unit of work, and the one way to commit it
 3. facts.py, decisions.py, release.py     what policy is shown, what it answers, and the one way out for state
-4. resume.py, effects.py                  the two gates; lease.py, actions.py and ledger.py keep their books
+4. resume.py, effects.py, outcomes.py     the two gates; lease.py, actions.py and ledger.py keep their books
 5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
 6. checkpoints.py, redact_input.py        what is sealed, and what never is
 
@@ -15,10 +15,11 @@ tests/promises/:
  1 Gated                  release.release, commit._require_route_was_kept         test_01_gated, test_01_cannot_forget
  2 Fresh                  resume.resume, work.UnitOfWork.still_holds              test_02_fresh
  3 Once                   resume._repeated_release, resume._what_changed          test_03_once
- 4 One holder             lease.require_lease, effects._is_callers                test_04_one_holder, test_04_forks
+ 4 One holder             lease.require_lease, effects.is_callers                 test_04_one_holder, test_04_forks
  5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
- 7 Not repeated           effects._repeated_start, ledger.replace                 test_07_not_repeated
+ 7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
+                                                                                  test_07_everyday_failures
  8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept
  9 Sealed                 checkpoints.verified_manifest, pins.require_current     test_09_sealed, test_09_put_back
 10 No silent rollback     log.require_witnessed, witness.TenantWitness.advance,   test_10_no_silent_rollback,

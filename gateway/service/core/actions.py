@@ -8,7 +8,7 @@ from gateway.model.actions import action_digest
 from gateway.model.encoding import timestamp
 from gateway.service.core import ledger
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
+from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord, RequestTerms
 
 Action = dict[str, Any]
 
@@ -42,16 +42,42 @@ def go_back_to(task: OpenTask, record: dict[str, Any]) -> list[str]:
     actions = actions_in(record)
     task.authority.declared = [keep(task, digest, action) for digest, action in actions.items()]
     task.authority.requested = []
+    task.end_approval_round()
     return end_approvals(task, {approval.digest for approval in task.authority.approvals} - actions.keys())
 
 
-def request(task: OpenTask, action: ActionRef) -> None:
-    """Put an action before the approvers. Past the limit the oldest makes way, and must be asked for again."""
+def request(task: OpenTask, action: ActionRef, terms: RequestTerms | None = None) -> None:
+    """Put an action before the approvers. Past the limits the oldest makes way, and must be asked for again.
+
+    It takes the place of another action that was asked for under the same key, unless someone has approved that.
+    """
     record = task.authority
+    all_terms = (record.request_terms or {}) | ({action.digest: terms} if terms else {})
     if all(ref.digest != action.digest for ref in record.requested):
-        record.requested = [*record.requested, action][-limits.ACTIONS :]
-        known = {ref.digest for ref in record.declared + record.requested}
+        approved = {approval.digest for approval in record.approvals}
+        replaced = {digest for digest, each in all_terms.items() if terms and each.key == terms.key} - approved
+        kept = [*(ref for ref in record.requested if ref.digest not in replaced), action][-limits.ACTIONS :]
+        while sum(all_terms[ref.digest].size for ref in kept if ref.digest in all_terms) > limits.REQUESTED_BYTES:
+            del kept[0]
+        record.requested = kept
+        known = {ref.digest for ref in record.declared + kept}
         record.approvals = [approval for approval in record.approvals if approval.digest in known]
+    pending = {ref.digest for ref in record.requested + record.started}
+    record.request_terms = {digest: each for digest, each in all_terms.items() if digest in pending} or None
+
+
+def abandon(task: OpenTask, *, approved_too: bool) -> list[str]:
+    """The agent has moved on from what it asked for. Returns the approvals that this ends."""
+    record = task.authority
+    staying = set() if approved_too else {approval.digest for approval in record.approvals}
+    dropped = {ref.digest for ref in record.requested} - staying
+    record.requested = [ref for ref in record.requested if ref.digest not in dropped]
+    return end_approvals(task, dropped - {ref.digest for ref in record.declared})
+
+
+def is_literal(task: OpenTask, digest: str) -> bool:
+    terms = (task.authority.request_terms or {}).get(digest)
+    return bool(terms and terms.literal)
 
 
 def unspent(task: OpenTask, digest: str) -> list[ApprovalRecord]:
@@ -62,6 +88,8 @@ def unspent(task: OpenTask, digest: str) -> list[ApprovalRecord]:
 def end_approvals(task: OpenTask, digests: Collection[str] | None = None) -> list[str]:
     """Of these actions, or of all. Returns their ids, for the event."""
     approvals = task.authority.approvals
+    if digests is None:
+        task.end_approval_round()
     ended = [approval.id for approval in approvals if digests is None or approval.digest in digests]
     task.authority.approvals = [approval for approval in approvals if approval.id not in ended]
     return ended

@@ -93,9 +93,11 @@ class OpenTask:
 
     @property
     def lease(self) -> str:
+        return self.lease_of(self.authority.epoch)
+
+    def lease_of(self, epoch: int) -> str:
         """Derived, so that it is stored nowhere and a retry can be given it again."""
-        record = self.authority
-        secret = self.family.cipher.mac("lease", f"{self.uid}\0{record.generation}\0{record.epoch}".encode())
+        secret = self.family.cipher.mac("lease", f"{self.uid}\0{self.authority.generation}\0{epoch}".encode())
         return LEASE_PREFIX + b64url(secret)
 
     def accepts_lease(self, lease: str | None) -> bool:
@@ -118,8 +120,12 @@ class OpenTask:
         """For when authority may have been lost, so that nothing in the record can be relied on to be unspent."""
         self.fence()
         self.authority.approvals = []
+        self.end_approval_round()
         if self.authority.status == "active":
             self.authority.status = "paused"
+
+    def end_approval_round(self) -> None:
+        self.authority.approval_round = (self.authority.approval_round or 0) + 1
 
     def reviewed(self, kind: str, by: Identity, now: float) -> None:
         if by != self.authority.owner:

@@ -100,7 +100,7 @@ def run(context: Context, request: Request, use_case: Callable[[UnitOfWork], _T]
     for step in attempt.work.afterwards:
         step()
     if isinstance(attempt.result, PolicyDenied):
-        raise Denied(attempt.result.reasons) from attempt.result
+        raise Denied(attempt.result.reasons)._about(vars(attempt.result)) from attempt.result
     return attempt.result
 
 
@@ -177,7 +177,8 @@ def _attempt(work: UnitOfWork, use_case: Callable[[UnitOfWork], _T]) -> _Attempt
 
 def _require_route_was_kept(work: UnitOfWork) -> None:
     route = ROUTES.get(work.request.call.route)
-    if bool(work.spent) != (route is not None and route.releases):
+    releases = route is not None and route.releases and not work.only_asked
+    if bool(work.spent) != releases:
         raise defect("answer a call with a release that its route does not have, or without one that it has")
     if route is None or work.request.beside_keys or (route.by_lease and work.by_holder):
         return

@@ -1,105 +1,85 @@
-"""The gate on actions. An effect is recorded before it runs, and its outcome afterwards."""
+"""The gate on actions. An effect is recorded before it runs, and its outcome afterwards, in outcomes.py."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from gateway.model.errors import Conflict, Denied, EffectMismatch, EffectUnknown, NotFound, Reason
-from gateway.model.requests import SettleEffect, StartEffect
-from gateway.service.core import actions, checkpoints, ledger, undo
+from gateway.model.errors import Denied, EffectMismatch, EffectUnknown, Reason
+from gateway.model.jsonvalue import encode
+from gateway.model.requests import StartEffect
+from gateway.service.core import actions, checkpoints, decisions, ledger, undo
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import Allowed, PolicyDenied, require
-from gateway.service.core.facts import Facts, action_facts, checkpoint_facts
-from gateway.service.core.lease import require_good_standing, require_holder, require_lease
-from gateway.service.core.records import EffectRecord, StartUndo
-from gateway.service.core.redact_input import Cleaner, clean_note, note_detail, refuse_secret_ids
+from gateway.service.core.facts import Facts, action_facts, checkpoint_facts, holds_placeholder, policy_input
+from gateway.service.core.lease import require_good_standing, require_lease
+from gateway.service.core.records import ApprovalRecord, EffectRecord, RequestTerms, StartUndo
+from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
 from gateway.service.core.release import release
 from gateway.service.core.work import UnitOfWork
 
 _NOT_FOR_APPROVERS = {"action_rejected", "redacted_argument", "identity_revoked"}
+_PATHS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """An effect as it is asked for, after redaction."""
+
+    key: str
+    digest: str
+    action: Action = field(repr=False)
+    literal: bool = False
+    """Its placeholders are the agent's own text, which it means to use as it is."""
+    secrets_at: tuple[str, ...] = ()
 
 
 def start_effect(work: UnitOfWork, ask: StartEffect) -> dict[str, Any]:
-    task, key = work.task(), ask.key
-    family = task.family
+    task = work.task()
     require_lease(work, task, ask.lease)
-    refuse_secret_ids(work, effect_key=key)
-    digest, action = actions.with_digest(Cleaner(work).field("action"))
-    earlier = ledger.find(family, key)
+    refuse_secret_ids(work, effect_key=ask.key)
+    wanted = _wanted(work, task, ask)
+    family, key = task.family, wanted.key
+    answer: dict[str, Any] = {"idempotency_key": ledger.idempotency_key(family, key, wanted.digest)}
+    if key != ask.key:
+        answer["earlier"] = key
+    earlier, mac = ledger.find(family, key), ledger.effect_mac(family, key)
+    head = checkpoint_facts(task, checkpoints.load(work, task))
+    if ask.request_only:
+        work.only_asked = True
+        unused = earlier is None or earlier.status == "failed"
+        allowed = _decide(work, task, wanted, head | effect_facts(work, task, wanted), may_request=unused)
+        return answer | {"status": "approved" if allowed.decision.approvals else "ready"}
+
     request = work.retry_mac(family, task.uid, task.authority.generation, task.authority.epoch, key)
-    repeated = _repeated_start(work, task, earlier, digest, request)
-
-    rejection = actions.rejection_of(task, digest)
-    facts = checkpoint_facts(task, checkpoints.load(work, task)) | _facts(work, task, key, digest, action, repeated)
-    facts["action"]["rejected"] &= not (rejection and rejection.retraction)  # the owner is free to change its mind
-    mac = ledger.effect_mac(family, key)
-    if earlier is not None and earlier.status == "done":
-        result = release(work, require(work, "effect_result", task, facts, effect=mac)).result
-        return {"status": "done", "idempotency_key": ledger.idempotency_key(family, earlier), "result": result}
-
-    try:
-        allowed = require(work, "effect", task, facts, effect=mac)
-    except PolicyDenied as denial:
-        if rejection is not None:  # one that a restore brought back may lack its arguments
-            rejection.action, rejection.unseen = actions.keep(task, digest, action), None
-        if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and not repeated:
-            actions.reopen(task, digest)
-            actions.request(task, actions.keep(task, digest, action))
-        raise
-    entry, spent = (repeated, []) if repeated else _start(work, task, allowed, action, earlier, request)
-    released = release(work, allowed, approvals=spent or None, repeat=True if repeated else None)
+    if earlier is not None and _answer_was_lost(work, earlier, wanted, request):
+        facts = effect_facts(work, task, wanted, earlier, earlier.approvals, uncounted=1)
+        entry, event = earlier, dict[str, Any](repeat=True)
+        allowed = _decide(work, task, wanted, head | facts, may_request=False)
+    elif earlier is not None and (retry := _retry_facts(work, task, earlier, wanted, head)):
+        allowed = _decide(work, task, wanted, retry)
+        entry, event = _start(work, task, allowed, wanted, earlier, request, retry=True)
+    else:
+        _require_no_clash(work, task, earlier, wanted)
+        if earlier is not None and earlier.status == "done":
+            facts = head | effect_facts(work, task, wanted, earlier)
+            result = release(work, require(work, "effect_result", task, facts, effect=mac)).result
+            return answer | {"status": "done", "result": result}
+        allowed = _decide(work, task, wanted, head | effect_facts(work, task, wanted))
+        entry, event = _start(work, task, allowed, wanted, earlier, request, retry=False)
+    released = release(work, allowed, **event)
     entry.undo = undo.with_answer(entry.undo, released.event)
     ledger.put_undo(family, entry)
     work.undo = partial(undo.undo_start, task.name, task.authority.generation, key, released.event)
-    return {"status": "started", "idempotency_key": ledger.idempotency_key(family, entry), **released.grant}
-
-
-def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
-    task, key, cleaner = work.task(), work.path["key"], Cleaner(work)
-    family, by_operator = task.family, ask.lease is None
-    entry, event = ledger.find(family, key), dict[str, Any]()
-    if by_operator:
-        entry, event = _operator_may_settle(work, task, ask, entry, cleaner)
-    else:
-        require_holder(work, task, ask.lease)
-    if entry is None:
-        raise NotFound("no effect with that key has started; check the key", code="effect_not_found")
-    if not (by_operator or _is_callers(work, task, entry, settling=True)):
-        raise _foreign()
-
-    result = cleaner.field("result")
-    stored = None if result is None else family.put(result)
-    answer = {"key": key, "status": ask.status, "result": result, "redactions": cleaner.redactions}
-    if entry.status == "done" and (ask.status, stored) != ("done", entry.result):
-        raise Conflict("the effect is recorded as done, which is final; start it to get its result", code="effect_done")
-    resets_limit = by_operator and ask.status == "failed" and entry.counted > 0
-    if entry.status == ask.status and not resets_limit:
-        return answer
-    if not by_operator:
-        _require_holder_may_settle(task, entry, ask.status)
-
-    outcome: dict[str, Any] = {
-        "status": ask.status,
-        "result": stored,
-        "counted": 0 if resets_limit else max(entry.counted, 1),
-    }
-    ledger.put(
-        family, entry.model_copy(update=outcome | {"approvals": [], "request": None, "undo": None, "lost": None})
-    )
-    authority = task.authority
-    authority.started = [ref for ref in authority.started if ledger.status_of(family, ref.digest) == "unknown"]
-    event |= {"effect": ledger.effect_mac(family, key), "result": ledger.result_mac(family, key, stored)}
-    event |= {"outcome": ask.status, "family_version": family.record.version + 1}
-    work.emit("effect_outcome", task, note_detail(clean_note(work)), **event)
-    return answer
+    return answer | {"status": "started", **released.grant}
 
 
 def callers_effects(work: UnitOfWork, task: OpenTask) -> list[EffectRecord]:
     """The part of the family's ledger that the task's owner may see."""
-    return [entry for entry in ledger.every(task.family) if _is_callers(work, task, entry, settling=False)]
+    return [entry for entry in ledger.every(task.family) if is_callers(work, task, entry, settling=False)]
 
 
-def _is_callers(work: UnitOfWork, task: OpenTask, entry: EffectRecord, *, settling: bool) -> bool:
+def is_callers(work: UnitOfWork, task: OpenTask, entry: EffectRecord, *, settling: bool) -> bool:
     """An effect belongs to whoever started it, and goes with its task in a handoff.
 
     Its result can also be read by whoever ran it, and by those who took a task over from them, whose checkpoints can
@@ -115,7 +95,7 @@ def _is_callers(work: UnitOfWork, task: OpenTask, entry: EffectRecord, *, settli
     return started_in is not None and started_in.authority.owner == caller
 
 
-def _foreign() -> Denied:
+def foreign() -> Denied:
     message = (
         "the effect with that key belongs to another identity, in another task of this family; use a key of your own, "
         "or have an operator settle it or hand its task to you"
@@ -123,76 +103,157 @@ def _foreign() -> Denied:
     return Denied([Reason("foreign_effect", message)])
 
 
-def _repeated_start(
-    work: UnitOfWork, task: OpenTask, earlier: EffectRecord | None, digest: str, request: str | None
-) -> EffectRecord | None:
-    """The earlier start, if this call retries it because its answer was lost. Any other clash is refused."""
-    if earlier is None or (earlier.action.digest, earlier.status) == (digest, "failed"):
-        if ledger.is_lost(task.family, digest):
+def _wanted(work: UnitOfWork, task: OpenTask, ask: StartEffect) -> Wanted:
+    """Under the key asked for, unless that has not been used and one of the `earlier` keys has run this action."""
+    cleaner = Cleaner(work)
+    digest, action = actions.with_digest(cleaner.field("action"))
+    key, own = ask.key, ledger.find(task.family, ask.key)
+    if (own is None or own.status == "failed") and ledger.status_of(task.family, digest) in ("unknown", "done"):
+        entries = filter(None, (ledger.find(task.family, other) for other in ask.earlier))
+        alike = (entry for entry in entries if entry.action.digest == digest and entry.status != "failed")
+        key = next((entry.key for entry in alike if is_callers(work, task, entry, settling=False)), key)
+    secrets_at = tuple(dict.fromkeys(found["path"] for found in cleaner.redactions))
+    return Wanted(key, digest, action, ask.literal and not secrets_at, secrets_at)
+
+
+def _answer_was_lost(work: UnitOfWork, earlier: EffectRecord, wanted: Wanted, request: str | None) -> bool:
+    """Whether this is the very call that started the effect, sent again."""
+    in_time = work.now < earlier.started_at + work.context.settings.lifetimes.resume_token_seconds
+    return earlier.action.digest == wanted.digest and request is not None and request == earlier.request and in_time
+
+
+def _retry_facts(work: UnitOfWork, task: OpenTask, earlier: EffectRecord, wanted: Wanted, head: Facts) -> Facts | None:
+    """None unless the effect is unfinished, and policy called it idempotent at its start and does so now."""
+    if not earlier.idempotent or earlier.status == "done" or earlier.action.digest != wanted.digest:
+        return None
+    if not is_callers(work, task, earlier, settling=True) or ledger.is_lost(task.family, wanted.digest):
+        return None
+    approvals = _kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
+    facts = head | effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
+    return facts if decisions.ask(work, policy_input(work, "effect", task, facts)).idempotent else None
+
+
+def _kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:
+    """A retry rests on its first start's approvals, but no fork, handoff, rewind or rejection leaves it those."""
+    record = task.authority
+    unchanged = (effect.task_uid, effect.starter, effect.approval_round) == (
+        task.uid,
+        record.owner,
+        record.approval_round,
+    )
+    return effect.approvals if unchanged and actions.rejection_of(task, effect.action.digest) is None else []
+
+
+def _require_no_clash(work: UnitOfWork, task: OpenTask, earlier: EffectRecord | None, wanted: Wanted) -> None:
+    """The key must be free, or hold this action as failed, or as done by the caller."""
+    if earlier is None or (earlier.action.digest, earlier.status) == (wanted.digest, "failed"):
+        if ledger.is_lost(task.family, wanted.digest):
             message = "the database lost this very action under another key; have an operator check it and settle it"
             raise Denied([Reason("operator_must_settle", message)])
-        return None
-    same, own = earlier.action.digest == digest, _is_callers(work, task, earlier, settling=False)
+        return
+    same, own = earlier.action.digest == wanted.digest, is_callers(work, task, earlier, settling=False)
     if same and own and earlier.status == "done":
-        return None
-    in_time = work.now < earlier.started_at + work.context.settings.lifetimes.resume_token_seconds
-    if same and request and request == earlier.request and in_time:
-        return earlier
+        return
     require_good_standing(work)
     if not own:
-        raise _foreign()
+        raise foreign()
     if not same:
         raise EffectMismatch("the key is in the ledger for a different action; give each action a key of its own")
-    raise EffectUnknown(
+    unknown = EffectUnknown(
         "the effect was started and its outcome is unknown; find out whether it happened, then settle it"
     )
+    unknown.effect_key = wanted.key
+    unknown.idempotency_key = ledger.idempotency_key(task.family, wanted.key, wanted.digest)
+    raise unknown
 
 
-def _facts(
-    work: UnitOfWork, task: OpenTask, key: str, digest: str, action: Action, repeated: EffectRecord | None
+def effect_facts(
+    work: UnitOfWork,
+    task: OpenTask,
+    wanted: Wanted,
+    itself: EffectRecord | None = None,
+    approvals: list[ApprovalRecord] | None = None,
+    *,
+    uncounted: int = 0,
 ) -> Facts:
-    starts = ledger.starts_named(task.family, action["name"]) - (repeated is not None)
+    """`itself` is the effect's own entry, which is no earlier run of the action. A repeat brings its `approvals`."""
+    action, rejection = wanted.action, actions.rejection_of(task, wanted.digest)
+    facts = action_facts(work, task, wanted.digest, action, approvals)
+    facts["redacted"] = holds_placeholder(action) and not wanted.literal
+    facts["ran_in"] = ledger.ran_in(work.tenant, task, wanted.digest, anew=itself is None)
+    facts["rejected"] &= not (rejection and rejection.retraction)  # the owner is free to change its mind
+    starts = ledger.starts_named(task.family, action["name"]) - uncounted
     return {
-        "action": action_facts(work, task, digest, action, repeated.approvals if repeated else None),
-        "effect": {"key": key, "repeat": repeated is not None, "earlier_with_name": starts},
+        "action": facts,
+        "effect": {"key": wanted.key, "repeat": approvals is not None, "earlier_with_name": starts},
     }
+
+
+def _decide(work: UnitOfWork, task: OpenTask, wanted: Wanted, facts: Facts, *, may_request: bool = True) -> Allowed:
+    """An action that lacks only what approvers can give is put before them."""
+    digest, mac = wanted.digest, ledger.effect_mac(task.family, wanted.key)
+    try:
+        return require(work, "effect", task, facts, effect=mac)
+    except PolicyDenied as denial:
+        details = {"redacted_argument": ", ".join(f"see {path}" for path in wanted.secrets_at[:_PATHS_SHOWN])}
+        if (rejection := actions.rejection_of(task, digest)) is not None:
+            # One that a restore brought back may lack its arguments.
+            rejection.action, rejection.unseen = actions.keep(task, digest, wanted.action), None
+            details["action_rejected"] = f"their note: {task.family.get(rejection.note)}" if rejection.note else ""
+        if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and may_request:
+            actions.reopen(task, digest)
+            terms = RequestTerms(key=mac, size=len(encode(wanted.action)), literal=wanted.literal or None)
+            actions.request(task, actions.keep(task, digest, wanted.action), terms)
+        told = PolicyDenied(_with_detail(reason, details.get(reason.code)) for reason in denial.reasons)
+        told.action_digest = digest
+        raise told from None
+
+
+def _with_detail(reason: Reason, detail: str | None) -> Reason:
+    return Reason(reason.code, f"{reason.message} ({detail})") if detail else reason
 
 
 def _start(
     work: UnitOfWork,
     task: OpenTask,
     allowed: Allowed,
-    action: Action,
+    wanted: Wanted,
     earlier: EffectRecord | None,
     request: str | None,
-) -> tuple[EffectRecord, list[str]]:
-    """Also returns the approvals spent: all that the action had, so that none is left for a second go."""
-    authority, digest = task.authority, allowed.input["action"]["digest"]
-    entry = _new_entry(work, task, allowed.input["effect"]["key"], digest, action)
-    entry.operator_settles = allowed.decision.operator_settles
-    entry.counted = 1 + (earlier.counted if earlier else 0)
+    *,
+    retry: bool,
+) -> tuple[EffectRecord, dict[str, Any]]:
+    """Also returns what its event says. It spends all the action's approvals, so that none is left for a second go."""
+    authority, digest, decision = task.authority, wanted.digest, allowed.decision
+    entry = new_entry(work, task, wanted)
+    entry.operator_settles = decision.operator_settles
+    entry.idempotent = (decision.idempotent and not decision.operator_settles) or None
+    entry.counted = (earlier.counted if earlier else 0) + (not retry)
     entry.request = request
-    entry.approvals = actions.unspent(task, digest)
-    entry.undo = StartUndo(
-        starts_before=ledger.starts_of(task.family, digest),
-        had_failed=earlier is not None,
-        rejection=actions.rejection_of(task, digest),
-        declared=any(ref.digest == digest for ref in authority.declared),
-        acknowledged=authority.acknowledged,
-    )
+    entry.approvals, entry.approval_round = actions.unspent(task, digest), authority.approval_round
+    if retry and earlier:  # it needs no undoing: if its answer is lost, it can be retried again
+        entry.approvals += _kept_approvals(task, earlier)
+    else:
+        entry.undo = StartUndo(
+            starts_before=ledger.starts_of(task.family, digest),
+            had_failed=earlier is not None,
+            rejection=actions.rejection_of(task, digest),
+            declared=any(ref.digest == digest for ref in authority.declared),
+            acknowledged=authority.acknowledged,
+        )
     ledger.put(task.family, entry, starts=1)
     ledger.note_run(work.tenant, task, digest)
     actions.forget_rejection(task, digest)
     authority.started += [ref for ref in authority.requested if ref.digest == digest and ref not in authority.started]
     authority.requested = [ref for ref in authority.requested if ref.digest != digest]
-    return entry, actions.end_approvals(task, [digest])
+    return entry, {"approvals": actions.end_approvals(task, [digest]) or None, "operation": "retry" if retry else None}
 
 
-def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: Action) -> EffectRecord:
+def new_entry(work: UnitOfWork, task: OpenTask, wanted: Wanted) -> EffectRecord:
     return EffectRecord(
-        key=key,
-        action=actions.keep(task, digest, action),
-        name=action["name"],
+        key=wanted.key,
+        action=actions.keep(task, wanted.digest, wanted.action),
+        name=wanted.action["name"],
         status="unknown",
         task=task.name,
         task_uid=task.uid,
@@ -200,36 +261,3 @@ def _new_entry(work: UnitOfWork, task: OpenTask, key: str, digest: str, action: 
         epoch=task.authority.epoch,
         started_at=work.now,
     )
-
-
-def _operator_may_settle(
-    work: UnitOfWork, task: OpenTask, ask: SettleEffect, entry: EffectRecord | None, cleaner: Cleaner
-) -> tuple[EffectRecord | None, dict[str, Any]]:
-    """The entry to settle, which is new if the operator records an effect that the gateway has no trace of."""
-    key = work.path["key"]
-    refuse_secret_ids(work, effect_key=key)
-    given = actions.with_digest(cleaner.field("action")) if ask.action else None
-    known = (entry.action.digest, task.family.get(entry.action.chunk)) if entry else given
-    facts = _facts(work, task, key, known[0], known[1], None) if known else {"action": None}
-    event = {"decision": require(work, "settle_effect", task, facts | {"request": {"status": ask.status}}).id}
-    if entry and given and given[0] != entry.action.digest:
-        raise EffectMismatch("the key is in the ledger for a different action; leave the action out")
-    if entry or not given:
-        return entry, event
-    entry = _new_entry(work, task, key, *given)
-    ledger.put(task.family, entry, starts=1)
-    ledger.note_run(work.tenant, task, given[0])
-    task.authority.requested = [ref for ref in task.authority.requested if ref.digest != given[0]]
-    actions.end_approvals(task, [given[0]])
-    return entry, event | {"operation": "record"}
-
-
-def _require_holder_may_settle(task: OpenTask, entry: EffectRecord, status: str) -> None:
-    if entry.lost and status != "done":
-        message = "the database lost this effect, which may have been done; have an operator check it and settle it"
-        raise Denied([Reason("operator_must_settle", message)])
-    # Where policy leaves settling to operators, only the worker that ran the effect may report, and only success.
-    ran_it = (entry.task_uid, entry.epoch) == (task.uid, task.authority.epoch) and not entry.lost
-    if entry.operator_settles and not (status == "done" and ran_it):
-        message = "policy leaves the outcome of this effect to operators; have one check it and settle it"
-        raise Denied([Reason("operator_must_settle", message)])

@@ -81,13 +81,17 @@ def action_facts(
         "name": action["name"],
         "arguments": action["arguments"],
         "digest": digest,
-        "redacted": PLACEHOLDER_PREFIX.encode() in encode([action["name"], action["arguments"]]),
+        "redacted": holds_placeholder(action) and not actions.is_literal(task, digest),
         "rejected": rejection is not None and not rejection.reopened,
         "reopened": rejection is not None and rejection.reopened,
         "ledger": ledger.status_of(task.family, digest),
-        "ran_in": ledger.ran_in(work.tenant, task, digest),
+        "ran_in": ledger.ran_in(work.tenant, task, digest, anew=not actions.has_run(task, digest)),
         "approvals": [_approval_facts(work, approval) for approval in approvals],
     }
+
+
+def holds_placeholder(action: Action) -> bool:
+    return PLACEHOLDER_PREFIX.encode() in encode([action["name"], action["arguments"]])
 
 
 def resource_facts(work: UnitOfWork, record: dict[str, Any], acknowledges: Callable[[Facts], bool]) -> list[Facts]:

@@ -24,6 +24,7 @@ STANDING = {
 }
 """The members of a task's record that must outlive a restore. Leases and approvals must not."""
 
+_NOT_JOURNALED = {"approvals", "approval_round", "idempotent", "request", "result", "undo"}
 _LARGEST_ACTION = 4096
 
 
@@ -73,7 +74,7 @@ def _actions(family: Family, tasks: list[OpenTask]) -> dict[str, Any]:
     effects: dict[str, Any] = dict.fromkeys(family.changed_effects)
     for key in effects:
         if effect := ledger.find(family, key):
-            kept = effect.model_dump(exclude={"approvals", "request", "result", "undo"}, exclude_none=True)
+            kept = effect.model_dump(exclude=_NOT_JOURNALED, exclude_none=True)
             effects[key] = kept | _action(family, effect.action)
     rejections: dict[str, dict[str, Any]] = {}
     for task in tasks:

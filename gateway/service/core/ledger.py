@@ -7,7 +7,7 @@ from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.records import ActionRef, EffectRecord
 from gateway.service.core.tenant import Tenant
 
-_OTHER_TASKS = 10
+_TASKS_NAMED = 10
 
 
 class _Counts(NamedTuple):
@@ -87,9 +87,9 @@ def starts_named(family: Family, name: str) -> int:
     return int(family.ledger.get("name", name.lower()) or 0)
 
 
-def idempotency_key(family: Family, entry: EffectRecord) -> str:
+def idempotency_key(family: Family, key: str, digest: str) -> str:
     """It does not depend on the family's key, so it is the same even if a restore loses the task."""
-    return hashlib.sha256(f"{family.record.origin}\0{entry.key}\0{entry.action.digest}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{family.record.origin}\0{key}\0{digest}".encode()).hexdigest()[:32]
 
 
 def effect_mac(family: Family, key: str) -> str:
@@ -101,15 +101,17 @@ def result_mac(family: Family, key: str, chunk: str | None) -> str:
     return family.mac("result", key, chunk or "")
 
 
-def ran_in(tenant: Tenant, task: OpenTask, digest: str) -> list[str]:
+def ran_in(tenant: Tenant, task: OpenTask, digest: str, *, anew: bool) -> list[str]:
+    """The task itself is among them only if it asks for the action `anew`, and has not merely failed at it."""
     runs = tenant.lookup("ran", digest) or ()
-    return [name for uid, name in runs if uid != task.uid][-_OTHER_TASKS:]
+    here = anew and status_of(task.family, digest) in ("unknown", "done")
+    return [name for uid, name in runs if here or uid != task.uid][-_TASKS_NAMED:]
 
 
 def note_run(tenant: Tenant, task: OpenTask, digest: str) -> None:
     runs = tenant.lookup("ran", digest) or []
     if [task.uid, task.name] not in runs:
-        tenant.remember("ran", digest, value=[*runs[-_OTHER_TASKS:], [task.uid, task.name]])
+        tenant.remember("ran", digest, value=[*runs[-_TASKS_NAMED:], [task.uid, task.name]])
 
 
 def forget_run(tenant: Tenant, task: OpenTask, digest: str) -> None:

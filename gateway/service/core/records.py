@@ -92,6 +92,15 @@ class ActionRef(Record):
     chunk: str
 
 
+class RequestTerms(Record):
+    """How an action that awaits approval was asked for."""
+
+    key: str
+    """A keyed hash of its effect's key."""
+    size: int
+    literal: bool | None = None
+
+
 class ApprovalRecord(Record):
     id: str
     digest: str
@@ -227,9 +236,13 @@ class TaskRecord(Record):
     declared: list[ActionRef] = []
     requested: list[ActionRef] = []
     """Effects that were denied for want of approval."""
+    request_terms: dict[str, RequestTerms] | None = None
+    """Of those, by digest."""
     started: list[ActionRef] = []
     """Those of them that have since started, and have no outcome yet."""
     approvals: list[ApprovalRecord] = []
+    approval_round: int | None = None
+    """Rises with whatever voids all approvals, so that it also voids those that effects keep for a retry."""
     rejections: list[RejectionRecord] = []
     acknowledged: list[str] = []
     last_review: ReviewRecord | None = None
@@ -262,7 +275,9 @@ class EffectRecord(Record):
     """Its starts that count against a limit of once per family."""
     request: str | None = None
     approvals: list[ApprovalRecord] = []
-    """Those that the start spent, kept until the outcome for a retry of that start."""
+    """Those that the start spent, kept for a retry: until the outcome, or if it is idempotent until it is done."""
+    approval_round: int | None = None
+    idempotent: bool | None = None
     result: str | None = None
     lost: bool | None = None
     """It came back from the witness, and may have been done."""

@@ -136,7 +136,7 @@ def _grant(
         ),
         effect_key=effect.key if effect else None,
         action_digest=effect.action.digest if effect else None,
-        idempotency_key=ledger.idempotency_key(task.family, effect) if effect else None,
+        idempotency_key=ledger.idempotency_key(task.family, effect.key, effect.action.digest) if effect else None,
     )
     grant = sign_grant(claims, context.keys, context.keys.deployment)
     return {"grant": grant, "grant_expires_at": timestamp(claims.expires_at), "scopes": scopes}

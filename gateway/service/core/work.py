@@ -57,6 +57,8 @@ class UnitOfWork:
         """Those of the allows that have released something."""
         self.by_holder = False
         """The call showed the task's present lease."""
+        self.only_asked = False
+        """The caller wanted the decision alone, so nothing may be released."""
         self.restoring = False
         self.deadline = math.inf
         """When a token or an approval that this run has counted on expires."""

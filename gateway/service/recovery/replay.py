@@ -67,6 +67,7 @@ def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *
     if task.uid not in history.tasks:
         return False
     task.authority.approvals = []  # the log may have ended them already
+    task.end_approval_round()
     record, before = task.authority, task.authority.model_copy(deep=True)
     told = TaskRecord.model_validate(history.tasks[task.uid] | {"generation": 0, "updated_at": 0})
     for name in _TAKEN_OVER:
@@ -116,7 +117,7 @@ def shown_lost_effect(family: Family, lost: EffectRecord) -> dict[str, Any]:
         "task_id": lost.task,
         "key": lost.key,
         "action_name": lost.name,
-        "idempotency_key": ledger.idempotency_key(family, lost),
+        "idempotency_key": ledger.idempotency_key(family, lost.key, lost.action.digest),
         "started_at": timestamp(lost.started_at),
     }
 

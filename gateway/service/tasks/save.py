@@ -106,6 +106,8 @@ def _save(
         spent = []
         if not ask.namespace:
             spent = actions.declare(task, about.get("record", {}))
+            if ask.abandon and record.requested:
+                spent += actions.abandon(task, approved_too=ask.abandon == "all")
             record.instruction = None
             record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
         if record.last_release is not None:

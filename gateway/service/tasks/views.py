@@ -119,7 +119,7 @@ def _shown_effect(task: OpenTask, entry: EffectRecord) -> dict[str, Any]:
         "status": entry.status,
         "action": task.family.get(entry.action.chunk),
         "action_digest": entry.action.digest,
-        "idempotency_key": ledger.idempotency_key(task.family, entry),
+        "idempotency_key": ledger.idempotency_key(task.family, entry.key, entry.action.digest),
         "task_id": entry.task,
         "started_at": timestamp(entry.started_at),
         "operator_settles": entry.operator_settles,
@@ -151,5 +151,5 @@ def _pending(
 
 
 def _rejection(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> dict[str, Any]:
-    ran_in = ledger.ran_in(work.tenant, task, rejection.action.digest) if _reviews(work) else []
+    ran_in = ledger.ran_in(work.tenant, task, rejection.action.digest, anew=True) if _reviews(work) else []
     return actions.shown_rejection(task, rejection) | {"ran_in": ran_in}
