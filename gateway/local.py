@@ -1,21 +1,30 @@
 """The service in the caller's own process, for `Client.local`. Clients of one folder share it, and so share one OPA."""
 
 import atexit
-import os
 import threading
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from gateway.forking import delaying_fork
 from gateway.model.errors import Unavailable
 from gateway.model.jsonvalue import decode, encode
+from gateway.model.processes import PerProcess
 from gateway.model.transport import Call
 from gateway.service.service import Service
 from gateway.settings import load_settings
 
-_services: dict[tuple[int, Path], Service] = {}
-_users: Counter[tuple[int, Path]] = Counter()
-_lock = threading.Lock()
+
+class _Running:
+    """One process's services. A forked child can use neither its parent's OPA nor its connections."""
+
+    def __init__(self) -> None:
+        self.services: dict[Path, Service] = {}
+        self.users: Counter[Path] = Counter()
+        self.lock = threading.Lock()
+
+
+_running = PerProcess(_Running)
 
 
 class LocalGateway:
@@ -23,16 +32,18 @@ class LocalGateway:
         """Later clients of the folder get `service`, if one is given, in place of a new one."""
         self._folder = folder.resolve()
         self._closed = False
+        self._joined: _Running | None = None
         self._join(service)
 
     def call(self, call: Call, token: str) -> Any:
         if self._closed:
             raise Unavailable("this client is closed; make a new one")
-        if self._key[0] != os.getpid():  # a forked process can use neither its parent's OPA nor its connections
+        if self._joined is not _running.get():
             self._join(None)
-        if _services.get(self._key) is not self._service:
+        if not self._is_served():
             raise Unavailable("the gateway in this process has stopped; make a new client")
-        answer = self._service.call(call, self._service.authenticate(token), "local")
+        with delaying_fork():
+            answer = self._service.call(call, self._service.authenticate(token), "local")
         if not isinstance(answer, dict):
             return answer
         # Through JSON, as over HTTP, so that the caller shares no object with the service.
@@ -41,25 +52,32 @@ class LocalGateway:
 
     def close(self, *, everyone: bool = False) -> None:
         """The service stops when its last client closes, or at once for `everyone`."""
-        with _lock:
-            if self._closed or self._key[0] != os.getpid() or _services.get(self._key) is not self._service:
+        running = _running.get()
+        with delaying_fork(), running.lock:
+            was_closed, self._closed = self._closed, True
+            if was_closed or not self._is_served():
                 return
-            self._closed = True
-            _users[self._key] -= 1
-            if everyone or _users[self._key] == 0:
-                del _users[self._key]
-                _services.pop(self._key).close()
+            running.users[self._folder] -= 1
+            if everyone or running.users[self._folder] == 0:
+                del running.users[self._folder]
+                running.services.pop(self._folder).close()
+
+    def _is_served(self) -> bool:
+        return _running.get().services.get(self._folder) is self._service
 
     def _join(self, service: Service | None) -> None:
-        key = os.getpid(), self._folder
-        with _lock:
-            if key not in _services:
-                _services[key] = service or Service(load_settings(self._folder)).start()
-            _users[key] += 1
-            self._key, self._service = key, _services[key]
+        running = _running.get()
+        with delaying_fork(), running.lock:
+            if self._joined is running:  # another thread was first
+                return
+            if self._folder not in running.services:
+                running.services[self._folder] = service or Service(load_settings(self._folder)).start()
+            running.users[self._folder] += 1
+            self._service, self._joined = running.services[self._folder], running
 
 
 @atexit.register
 def _close_all() -> None:
-    for key in [key for key in _services if key[0] == os.getpid()]:
-        _services.pop(key).close()
+    services = _running.get().services
+    while services:
+        services.popitem()[1].close()

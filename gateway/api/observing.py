@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway.api.logs import request_id
 from gateway.api.metrics import Metrics
 from gateway.model.errors import Denied, GatewayError
+from gateway.model.transport import ECHO_HEADER
 
 log = logging.getLogger("gateway.access")
 
@@ -23,6 +24,7 @@ _PROBES = {"/healthz": "healthz", "/readyz": "readyz", "/metrics": "metrics"}
 _NAMED_PATHS = _PROBES | {"/.well-known/jwks.json": "jwks", "/openapi.json": "openapi"}
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"}
 _TRACEPARENT = re.compile(rb"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_ECHO, _ECHOED = ECHO_HEADER.encode(), re.compile(rb"[A-Za-z0-9_-]{1,64}")
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([\d.]+):\d+")
 
 
@@ -66,7 +68,8 @@ class Observing:
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
                 visit.status = message["status"]
-                message["headers"] = [*message.get("headers", ()), (b"x-request-id", visit.id.encode())]
+                ids = (b"x-request-id", visit.id.encode()), (_ECHO, _echo(scope))
+                message["headers"] = [*message.get("headers", ()), *ids]
             await send(message)
 
         earlier = request_id.set(visit.id)
@@ -95,6 +98,12 @@ class Observing:
                 "trace_id": _trace_id(scope),
             }
             log.log(level, "request", extra={"fields": fields})
+
+
+def _echo(scope: Scope) -> bytes:
+    """Every answer has one, so that the answer to a caller who sent none cannot pass for an older gateway's."""
+    sent = (value for name, value in scope["headers"] if name == _ECHO and _ECHOED.fullmatch(value))
+    return next(sent, b"-")
 
 
 def _trace_id(scope: Scope) -> str | None:

@@ -36,20 +36,24 @@ class SaveQueue:
         self._guard = threading.RLock()  # held briefly, for the fields below
         self._waiting: Draft | None = None
         self._timer: Any = None
+        self._timer_loop: object = None
         self._due = 0.0
         self._failure: Exception | None = None
 
     def defer(self, draft: Draft, within: float) -> None:
+        self._session.require_own_process()
+        runtime = self._session.runtime
         with self._guard:
             if self.finish not in self._session.unsaved:
                 self._session.unsaved.add(self.finish)
                 atexit.register(self._at_exit)
             self._waiting = draft
-            due = time.monotonic() + within
-            if self._timer is None or due < self._due:
+            now, loop = time.monotonic(), runtime.loop()
+            due = now + within if self._timer is None else min(now + within, self._due)
+            if self._timer is None or due < self._due or loop is not self._timer_loop:  # that loop may have ended
                 self._cancel_timer()
-                self._due = due
-                self._timer = self._session.runtime.later(min(within, threading.TIMEOUT_MAX), self._in_background)
+                self._due, self._timer_loop = due, loop
+                self._timer = runtime.later(min(due - now, threading.TIMEOUT_MAX), self._in_background)
             failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
@@ -64,12 +68,15 @@ class SaveQueue:
 
     def finish(self) -> Flow[None]:
         """The last attempt that the caller does not ask for by name."""
+        if self._session.inherited:  # the snapshot is the parent process's to save
+            return
         try:
             yield from self._flush(None)
         finally:
             self._stop_trying()
 
     def _flush(self, newer: Draft | None) -> Flow[Saved | None]:
+        self._session.require_own_process()  # before the locks, which the parent may have held as it forked
         yield self._turn.acquire()
         try:
             with self._guard:
@@ -110,6 +117,8 @@ class SaveQueue:
             _log.warning("a background save of task %s failed (%s)", self._task_id, type(error).__name__)
 
     def _at_exit(self) -> None:
+        if self._session.inherited:
+            return
         if self._session.runtime.is_async:
             _log.warning("task %s has a snapshot that was never saved; await task.flush()", self._task_id)
         else:

@@ -5,11 +5,12 @@ import dataclasses
 import os
 from typing import ClassVar, Self
 
+from gateway.client._credentials import Credentials, Renewal, TokenSource
 from gateway.client._flows import ASYNCIO, THREADS, Awaiting, Blocking, Flow, Runtime, operation
 from gateway.client._holding import Holding, T
 from gateway.client._reading import Reading
 from gateway.client._secrets import Secrets
-from gateway.client._session import RedactionListener, Session, TokenSource
+from gateway.client._session import RedactionListener, Session
 from gateway.client._steering import Steering
 from gateway.client._task import AsyncTask, Task
 from gateway.client._transports import (
@@ -43,8 +44,8 @@ class BaseClient(Holding[T], Reading, Steering):
         `timeout` is in seconds, for each attempt. `ca` is a PEM file of authorities to trust, or an SSLContext.
         `on_redaction(task_id, redactions)` hears of every secret that this client or the gateway left out.
         """
-        transport = self._http(url, timeout, ca)
-        self._session = Session(transport, self._runtime, token, retries, secrets or Secrets(), on_redaction)
+        transport, credentials = self._http(url, timeout, ca), Credentials(token)
+        self._session = Session(transport, self._runtime, credentials, retries, secrets or Secrets(), on_redaction)
 
     @classmethod
     def local(
@@ -58,7 +59,8 @@ class BaseClient(Holding[T], Reading, Steering):
     ) -> Self:
         """Run the service in this process, on a folder made by `gateway init`. This process can then read its keys."""
         client = cls.__new__(cls)
-        client._session = Session(cls._local(folder), cls._runtime, token, retries, secrets or Secrets(), on_redaction)
+        transport, credentials = cls._local(folder), Credentials(token)
+        client._session = Session(transport, cls._runtime, credentials, retries, secrets or Secrets(), on_redaction)
         return client
 
     @property
@@ -66,10 +68,13 @@ class BaseClient(Holding[T], Reading, Steering):
         """What this client keeps out of its requests. Add to it with `client.secrets.add(value)`."""
         return self._session.secrets
 
-    def acting_as(self, token: TokenSource, *, secrets: Secrets | None = None) -> Self:
-        """A client for another identity that shares this one's connections. It is cheap, and needs no closing."""
-        other = copy.copy(self)
-        other._session = dataclasses.replace(self._session, token=token, secrets=secrets or self.secrets)
+    def acting_as(self, token: TokenSource, *, secrets: Secrets | None = None, renew: Renewal | None = None) -> Self:
+        """A client for another identity that shares this one's connections. It is cheap, and needs no closing.
+
+        `renew` is called when the gateway refuses the token, and returns a new one for the same identity, or None.
+        """
+        other, credentials = copy.copy(self), Credentials(token, renew)
+        other._session = dataclasses.replace(self._session, credentials=credentials, secrets=secrets or self.secrets)
         other._owns_transport = False
         return other
 
@@ -94,7 +99,7 @@ class BaseClient(Holding[T], Reading, Steering):
 
 
 class Client(BaseClient[Task], Blocking):
-    """One identity's connection to a gateway. Threads may share it."""
+    """One identity's connection to a gateway. Threads and forked processes may share it."""
 
     _task_type = Task
     _runtime = THREADS

@@ -9,7 +9,10 @@ import functools
 import inspect
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -161,10 +164,44 @@ class Runtime:
     """Call a function of the user's."""
     later: Callable[[float, Callable[[], Flow[None]]], Any]
     """Run a flow in the background after a delay. What it returns has `cancel()`."""
+    loop: Callable[[], object]
+    """The event loop on which `later` would depend, if any."""
+
+
+class _AsyncLock:
+    """First come, first served, as `asyncio.Lock` is. Unlike that, it may be used from several event loops."""
+
+    def __init__(self) -> None:
+        self._guard = threading.RLock()
+        self._turns: deque[Future[None]] = deque()  # the holder's is the first
+
+    async def acquire(self) -> None:
+        turn: Future[None] = Future()
+        turn.set_running_or_notify_cancel()  # so that cancelling the waiter leaves it as it is
+        with self._guard:
+            self._turns.append(turn)
+            if len(self._turns) == 1:
+                return
+        try:
+            await asyncio.wrap_future(turn)
+        except BaseException:
+            self._leave(turn)
+            raise
+
+    def release(self) -> None:
+        self._leave(self._turns[0])
+
+    def _leave(self, turn: Future[None]) -> None:
+        with self._guard:
+            was_first = self._turns[0] is turn
+            self._turns.remove(turn)
+            if was_first and self._turns:
+                self._turns[0].set_result(None)
 
 
 def _later_in_thread(delay: float, flow: Callable[[], Flow[None]]) -> threading.Timer:
-    timer = threading.Timer(delay, lambda: run_blocking(flow()))
+    context = copy_context()  # a token function may read the current user from it
+    timer = threading.Timer(delay, context.run, [lambda: run_blocking(flow())])
     timer.daemon = True
     timer.start()
     return timer
@@ -189,5 +226,9 @@ async def _invoke_off_loop(function: Callable[[Any], Any], argument: Any) -> Any
     return await result if inspect.isawaitable(result) else result
 
 
-THREADS = Runtime(False, time.sleep, threading.Lock, lambda function, argument: function(argument), _later_in_thread)
-ASYNCIO = Runtime(True, asyncio.sleep, asyncio.Lock, _invoke_off_loop, _later_in_loop)
+def _invoke(function: Callable[[Any], Any], argument: Any) -> Any:
+    return function(argument)
+
+
+THREADS = Runtime(False, time.sleep, threading.Lock, _invoke, _later_in_thread, lambda: None)
+ASYNCIO = Runtime(True, asyncio.sleep, _AsyncLock, _invoke_off_loop, _later_in_loop, asyncio.get_running_loop)

@@ -4,13 +4,14 @@ import copy
 from collections.abc import Collection, Iterable
 from typing import Any, Generic, TypeVar
 
+from gateway.client._answers import task_of
 from gateway.client._errors import SchemaMismatch
 from gateway.client._flows import Flow, operation
 from gateway.client._reading import revealed
 from gateway.client._schema import FieldPath, Schema, field_paths, is_newer, migrate
 from gateway.client._session import Session
 from gateway.client._task import BaseTask
-from gateway.model.errors import Fenced, NotFound, TokenStale
+from gateway.model.errors import Fenced, InvalidValue, NotFound, TokenStale
 from gateway.model.responses import Checkpoint, Release, ResumeToken, TaskView
 
 T = TypeVar("T", bound=BaseTask)
@@ -132,25 +133,28 @@ class Holding(Generic[T]):
     def redeem(self, task_id: str, token: str | ResumeToken) -> Flow[T]:
         """The second half of `resume`: spend a token that `request_token` gave for this task."""
         task = self._new_task(task_id, ())
-        yield from self._redeem(task, token.token if isinstance(token, ResumeToken) else token)
+        token = token.token if isinstance(token, ResumeToken) else token
+        if isinstance(token, str) and task_of(token) not in (task_id, None):
+            raise InvalidValue("this resume token is for another task; redeem it with the id that it was requested for")
+        yield from self._redeem(task, token)
         return task
 
     @operation
     def rejoin(self, task_id: str, lease: str) -> Flow[T]:
         """Carry on under a `task.lease` from another process, from the latest checkpoint. Nobody is fenced off."""
         task = self._new_task(task_id, ())
-        view: TaskView = yield from self._session.call("view", {"task": task_id})
-        latest: Checkpoint = yield from self._session.call("inspect", {"task": task_id, "checkpoint": "latest"})
+        view: TaskView = yield from task._session.call("view", {"task": task_id})
+        latest: Checkpoint = yield from task._session.call("inspect", {"task": task_id, "checkpoint": "latest"})
         task._load(revealed(self._session, latest))
         task._hold(lease, view.epoch)
         return task
 
     def _new_task(self, task_id: str, ephemeral: Iterable[FieldPath]) -> T:
-        return self._task_type(self._session, task_id, field_paths(ephemeral))
+        return self._task_type(self._session.for_task(), task_id, field_paths(ephemeral))
 
     def _resume(self, task: T, wait: float, **asked: Any) -> Flow[None]:
         def attempt(races: int = _RACES) -> Flow[None]:
-            issued: ResumeToken = yield from self._session.call("request_token", {"task": task.id}, **asked)
+            issued: ResumeToken = yield from task._session.call("request_token", {"task": task.id}, **asked)
             try:
                 return (yield from self._redeem(task, issued.token))
             except TokenStale:
@@ -162,7 +166,7 @@ class Holding(Generic[T]):
         task._asked_scopes = asked.get("scopes")
 
     def _redeem(self, task: T, token: str) -> Flow[None]:
-        release: Release = yield from self._session.call("resume", token=token)
+        release: Release = yield from task._session.call("resume", token=token)
         task._load(revealed(self._session, release))
         task._hold(release.lease, release.epoch)
         task._sender.resumed(release.checkpoint_id, release.namespace, release.state, task.state)

@@ -1,10 +1,12 @@
 """The client methods that look without taking a task's lease."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
 from gateway.client._flows import Batch, Flow, listing, operation
 from gateway.client._session import Session
+from gateway.model.errors import ConfigurationError
+from gateway.model.processes import Process, this_process
 from gateway.model.requests import Status
 from gateway.model.responses import (
     Checkpoint,
@@ -149,7 +151,25 @@ class Reading:
         `inputs` adds each decision's input and policy, for `gateway verify --rerun`.
         """
         fields = {"task": task_id, "checkpoint": checkpoint_id, "inputs": inputs or None}
-        return Batch((yield from self._session.call("export", None, None, **fields)))
+        lines = yield from self._session.call("export", None, None, **fields)
+        return Batch((_async_lines if self._session.runtime.is_async else _lines)(lines, this_process()))
+
+
+def _lines(lines: Iterator[bytes], process: Process) -> Iterator[bytes]:
+    for line in lines:
+        yield line
+        _require_same(process)
+
+
+async def _async_lines(lines: AsyncIterator[bytes], process: Process) -> AsyncIterator[bytes]:
+    async for line in lines:
+        yield line
+        _require_same(process)
+
+
+def _require_same(process: Process) -> None:
+    if process != this_process():
+        raise ConfigurationError("this export began before fork(), on the parent's connection; export again here")
 
 
 def _paged(

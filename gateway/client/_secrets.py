@@ -14,6 +14,7 @@ from pydantic import SecretStr
 from gateway.model import jsonvalue
 from gateway.model.actions import PLACEHOLDER_PREFIX
 from gateway.model.errors import ConfigurationError, InvalidValue
+from gateway.model.processes import PerProcess
 
 Steps = tuple[str | int, ...]
 Findings = list[tuple[Steps, str]]
@@ -73,7 +74,7 @@ class Secrets:
             raise ConfigurationError("env= takes the names of variables: 1 to 128 letters, digits, _, . or -")
         self._vault = vault
         self._vaulted: dict[str, str] = {}
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
         self._known = _Known.of({})
         self.add(*values)
 
@@ -90,7 +91,7 @@ class Secrets:
         return self._learn({value: f"[REDACTED:env:{name}]" for name in self._env if (value := os.environ.get(name))})
 
     def _learn(self, placeholders: dict[str, str]) -> _Known:
-        with self._lock:
+        with self._lock.get():
             if not placeholders.items() <= self._known.placeholders.items():
                 # A reference would come back without its encoding, so an encoded copy is dropped for good.
                 encoded = {form: _GONE for value in placeholders for form in _encoded(value)}

@@ -4,19 +4,19 @@ import random
 import re
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from pydantic import SecretStr, ValidationError
-
+from gateway.client._answers import checked
+from gateway.client._credentials import Credentials
 from gateway.client._flows import Flow, Runtime
 from gateway.client._secrets import Secrets
 from gateway.client._transports import RetryableError, Transport
 from gateway.model import jsonvalue
 from gateway.model.errors import (
+    ConfigurationError,
     Denied,
-    GatewayError,
     InvalidValue,
     NotFound,
     PolicyUnavailable,
@@ -24,14 +24,14 @@ from gateway.model.errors import (
     Unauthenticated,
     Unavailable,
 )
+from gateway.model.processes import Process, this_process
 from gateway.model.requests import TASK_ID_PATTERN
 from gateway.model.responses import Redaction
-from gateway.model.routes import RETRIED_BY_KEY, ROUTES
+from gateway.model.routes import RETRIED_BY_KEY
 from gateway.model.transport import Call
 
 R = TypeVar("R")
 
-TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 RedactionListener = Callable[[str, list[Redaction]], object]
 
 _UNREPEATABLE = {
@@ -45,24 +45,41 @@ _LONGEST_RETRY_AFTER = 30
 
 _NAME = re.compile(TASK_ID_PATTERN), "1 to 200 letters, digits or ._:@- and start with a letter or digit"
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}"), "one that the gateway gave: 1 to 64 letters, digits, _ or -"
-_TOKEN = re.compile(r"[!-~]+")
 
 
 @dataclass(frozen=True)
 class Session:
     transport: Transport
     runtime: Runtime
-    token: TokenSource = field(repr=False)
+    credentials: Credentials
     retries: int
     secrets: Secrets
     on_redaction: RedactionListener | None
     unsaved: set[Callable[[], Flow[Any]]] = field(default_factory=set)
     """For each task with a snapshot waiting, the flow that saves it."""
+    process: Process | None = None
+    """For a task's session, the process that holds the lease."""
+
+    def for_task(self) -> "Session":
+        """A lease is for one identity in one process."""
+        return replace(self, credentials=self.credentials.for_one_identity(), process=this_process())
+
+    @property
+    def inherited(self) -> bool:
+        return self.process not in (None, this_process())
+
+    def require_own_process(self) -> None:
+        if self.inherited:
+            raise ConfigurationError(
+                "this task was taken before fork(), and its lease stays with the parent process; "
+                "take it here with client.resume(task.id), or share it with client.rejoin(task.id, task.lease)"
+            )
 
     def call(
         self, route: str, path: Mapping[str, str] | None = None, hidden: Mapping[str, Any] | None = None, **fields: Any
     ) -> Flow[Any]:
         """Make a call. Fields that are None are left out. Those in `hidden` have been through `Secrets` already."""
+        self.require_own_process()
         for name, value in (path or {}).items():
             check_id(name, value)
         body = {name: _listed(value) for name, value in fields.items() if value is not None}
@@ -70,13 +87,8 @@ class Session:
             body[name] = self.secrets._hide(body[name], name)
         jsonvalue.check(body, "")
         key = uuid.uuid4().hex if route in RETRIED_BY_KEY else None
-        answer = yield from self._send(Call(route, dict(path or {}), {**body, **(hidden or {})}, key))
-        model = ROUTES[route].response
-        try:
-            return answer if model is None else model.model_validate(answer)
-        except ValidationError:
-            message = f"the answer from {self.transport.where} is not a gateway's; check the URL and both versions"
-            raise GatewayError(message, code="unexpected_answer") from None
+        call = Call(route, dict(path or {}), {**body, **(hidden or {})}, key)
+        return checked(call, (yield from self._send(call)), self.transport.where)
 
     def waiting(self, seconds: float, attempt: Callable[[], Flow[R]]) -> Flow[R]:
         """Repeat `attempt` for up to `seconds`, while it is denied only for reasons that a person can clear."""
@@ -105,9 +117,8 @@ class Session:
         retries_left = self.retries
         maybe_applied = False
         while True:
-            token = yield from self._identity()
             try:
-                return (yield self.transport.send(call, token))
+                return (yield from self._attempt(call))
             except RetryableError as failure:
                 retryable = failure
             except Unavailable as error:
@@ -127,16 +138,15 @@ class Session:
             retries_left -= 1
             yield self.runtime.sleep(max(next(pauses), retryable.retry_after))
 
-    def _identity(self) -> Flow[str]:
-        token = (yield self.token()) if callable(self.token) else self.token
-        if isinstance(token, SecretStr):
-            token = token.get_secret_value()
-        # A token read from a file often brings a byte order mark or a line end with it.
-        if not isinstance(token, str) or not _TOKEN.fullmatch(token := token.strip("\ufeff \t\r\n")):
-            raise Unauthenticated(
-                "token= is not an identity JWT; pass what `gateway identity issue` or your issuer gave"
-            )
-        return token
+    def _attempt(self, call: Call) -> Flow[Any]:
+        token = yield from self.credentials.token()
+        try:
+            return (yield self.transport.send(call, token))
+        except Unauthenticated:  # the gateway did nothing, so any call may be repeated
+            fresh = yield from self.credentials.replacement(token, self.runtime)
+            if fresh is None:
+                raise
+        return (yield self.transport.send(call, fresh))
 
 
 def check_id(kind: str, value: Any) -> None:

@@ -7,17 +7,20 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import httpx
 
+from gateway.client._pools import LoopPools
 from gateway.model import jsonvalue
 from gateway.model.errors import ConfigurationError, GatewayError, TooLarge, Unavailable, error_from_problem
 from gateway.model.outbound import retry_after_seconds, tls_context
+from gateway.model.processes import PerProcess
 from gateway.model.routes import ROUTES
-from gateway.model.transport import Call
+from gateway.model.transport import ECHO_HEADER, Call
 from gateway.model.urls import may_use_proxy
 
 Trust = str | os.PathLike[str] | ssl.SSLContext | None
@@ -51,19 +54,22 @@ class _Http:
             raise ConfigurationError("timeout must be a positive number of seconds")
         self.where = str(address).rstrip("/")
         self._timeout = timeout
+        self._closed = False
         self._options: dict[str, Any] = {
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5)),
             "follow_redirects": False,
             "trust_env": may_use_proxy(self.where),
-            "verify": _trust(ca, address.scheme),
+            "verify": _trust(ca, address.scheme, may_use_proxy(self.where)),
             # Shorter than servers keep an idle connection, so that no call is written to one that is closing.
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=4),
         }
 
     def _request(self, call: Call, token: str) -> dict[str, Any]:
+        if self._closed:
+            raise Unavailable("this client is closed; make a new one")
         route = ROUTES[call.route]
         path = route.path.format_map({name: quote(value, safe="") for name, value in call.path.items()})
-        headers = {"authorization": f"Bearer {token}"}
+        headers = {"authorization": f"Bearer {token}", ECHO_HEADER: os.urandom(16).hex()}
         request: dict[str, Any] = {"method": route.method, "url": self.where + path, "headers": headers}
         if call.idempotency_key is not None:
             headers["idempotency-key"] = call.idempotency_key
@@ -91,6 +97,16 @@ class _Http:
         if isinstance(error, httpx.TimeoutException):
             return f"{self.where} did not answer within {self._timeout:g} s; try again, or raise timeout="
         return f"the connection to {self.where} broke ({type(error).__name__}); try again"
+
+    def _require_own(self, response: httpx.Response) -> None:
+        """A proxy's own answers have no echo, and nor have an older gateway's."""
+        sent = response.request.headers[ECHO_HEADER]
+        if response.headers.get(ECHO_HEADER, sent) != sent:
+            message = (
+                f"the answer from {self.where} was to another request, and was dropped; "
+                "check that any proxy in front of the gateway caches nothing and passes Gateway-Echo on"
+            )
+            raise RetryableError(Unavailable(message, code="unexpected_answer"))
 
     def _answer(self, response: httpx.Response) -> Any:
         status = response.status_code
@@ -127,15 +143,20 @@ class _Http:
 class HttpTransport(_Http):
     def __init__(self, url: str, timeout: float, ca: Trust) -> None:
         super().__init__(url, timeout, ca)
-        self._http = httpx.Client(**self._options)
+        self._pool = PerProcess(partial(httpx.Client, **self._options))
 
     def send(self, call: Call, token: str) -> Any:
-        streamed = call.route == "export"
+        request, pool = self._request(call, token), self._pool.get()
         with self._reaching():
-            response = self._http.send(self._http.build_request(**self._request(call, token)), stream=streamed)
-            if streamed and response.is_success:
-                return self._lines(response)
-            response.read()
+            response = pool.send(pool.build_request(**request), stream=True)
+            try:
+                self._require_own(response)
+                if call.route == "export" and response.is_success:
+                    return self._lines(response)
+                response.read()
+            except BaseException:
+                response.close()  # unread, so its connection is dropped: later answers on it would be out of step
+                raise
         return self._answer(response)
 
     def _lines(self, response: httpx.Response) -> Iterator[bytes]:
@@ -151,21 +172,27 @@ class HttpTransport(_Http):
             raise self._cut_short()
 
     def close(self) -> None:
-        self._http.close()
+        self._closed = True
+        self._pool.get().close()
 
 
 class AsyncHttpTransport(_Http):
     def __init__(self, url: str, timeout: float, ca: Trust) -> None:
         super().__init__(url, timeout, ca)
-        self._http = httpx.AsyncClient(**self._options)
+        self._pools = LoopPools(self._options)
 
     async def send(self, call: Call, token: str) -> Any:
-        streamed = call.route == "export"
+        request, pool = self._request(call, token), await self._pools.get()
         with self._reaching():
-            response = await self._http.send(self._http.build_request(**self._request(call, token)), stream=streamed)
-            if streamed and response.is_success:
-                return self._lines(response)
-            await response.aread()
+            response = await pool.send(pool.build_request(**request), stream=True)
+            try:
+                self._require_own(response)
+                if call.route == "export" and response.is_success:
+                    return self._lines(response)
+                await response.aread()
+            except BaseException:
+                await response.aclose()
+                raise
         return self._answer(response)
 
     async def _lines(self, response: httpx.Response) -> AsyncIterator[bytes]:
@@ -182,7 +209,8 @@ class AsyncHttpTransport(_Http):
             raise self._cut_short()
 
     async def close(self) -> None:
-        await self._http.aclose()
+        self._closed = True
+        await self._pools.close()
 
 
 class LocalTransport:
@@ -241,10 +269,12 @@ def _address(url: str) -> httpx.URL:
     return address
 
 
-def _trust(ca: Trust, scheme: str) -> ssl.SSLContext | bool:
+def _trust(ca: Trust, scheme: str, trust_env: bool) -> ssl.SSLContext:
     if isinstance(ca, ssl.SSLContext):
         return ca
-    if ca is None:
-        # Loading the usual authorities takes tens of milliseconds, and plain HTTP needs none.
-        return True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return tls_context(ca, "ca=")
+    if ca is not None:
+        return tls_context(ca, "ca=")
+    if scheme == "https":
+        return httpx.create_ssl_context(trust_env=trust_env)
+    # Loading the usual authorities takes tens of milliseconds, and plain HTTP needs none.
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+ECHO_HEADER = "gateway-echo"
+"""A request's value comes back in its answer, so that a client can tell its answer from another's."""
+
 
 @dataclass(frozen=True)
 class Call:

@@ -32,6 +32,7 @@ class Proxy:
     def __init__(self, target, tls=None):
         self.target = target
         self.seen = []
+        self.passed_back = {"content-type", "retry-after", "gateway-echo"}
         self.before = self.after = lambda exchange: None
         proxy = self
 
@@ -80,7 +81,7 @@ class Proxy:
         try:
             connection.request(exchange.method, exchange.path, exchange.body, exchange.headers)
             response = connection.getresponse()
-            headers = {name: value for name in ("content-type", "retry-after") if (value := response.getheader(name))}
+            headers = {name: value for name in self.passed_back if (value := response.getheader(name))}
             return response.status, headers, response.read()
         finally:
             connection.close()

@@ -1,10 +1,13 @@
 import inspect
+import multiprocessing
 import re
 import time
 from collections.abc import AsyncIterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gateway import AsyncTask
+from gateway.identity.local import issue_identity
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAYMENT = {"name": "payments.send", "arguments": {"payee": "garage-17", "amount": 100}}
@@ -43,6 +46,39 @@ def eventually(condition, seconds=60):
     return found
 
 
+@contextmanager
+def forked(work):
+    """Runs `work` in a forked child. Gives a function that waits for its result, or raises its error."""
+    forking = multiprocessing.get_context("fork")
+    ours, theirs = forking.Pipe()
+
+    def report():
+        try:
+            theirs.send((work(), None))
+        except BaseException as error:
+            theirs.send((None, error))
+
+    def outcome():
+        assert ours.poll(60), "the child did not answer"
+        result, error = ours.recv()
+        if error is not None:
+            raise error
+        return result
+
+    child = forking.Process(target=report)
+    child.start()
+    try:
+        yield outcome
+    finally:
+        child.kill()
+        child.join()
+
+
+def in_child(work):
+    with forked(work) as outcome:
+        return outcome()
+
+
 def never(_):
     raise AssertionError("this must not be called")
 
@@ -52,3 +88,10 @@ def run_snippets(page, **given):
     for snippet in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(compile(snippet, page, "exec"), given)
     return given
+
+
+def expired(gateway, subject="agent", lifetime=60, **identity):
+    """An identity token that was good a day ago."""
+    context = gateway._running.service.context
+    named = {"tenant": gateway.tenant, "roles": ["agent"], "lifetime": lifetime, "now": context.clock() - 86_400}
+    return issue_identity(context.keys, context.settings.identity, subject, **named, **identity)

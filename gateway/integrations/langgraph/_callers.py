@@ -1,6 +1,7 @@
 """Who is calling: the client's own identity, or the one that `identity=` picks from a config."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -32,18 +33,23 @@ class Callers:
     def of(self, config: RunnableConfig, otherwise: Client | None = None) -> Client:
         if self._identity is None:
             return self.client
-        try:
-            token = self._identity(config)
-        except LookupError:
-            token = None
-        if token:
-            return self.client.acting_as(token)
+        if token := self._token(config):
+            # A renewal asks about this very caller, whatever the config and the context have become by then.
+            asked: Any = {key: value.copy() if type(value) is dict else value for key, value in config.items()}
+            context = copy_context()
+            return self.client.acting_as(token, renew=lambda: context.copy().run(self._token, asked))
         if otherwise is None:
             raise Unauthenticated(
                 "identity= finds no caller in this config; name the caller in every config, "
                 "also in one taken from a snapshot"
             )
         return otherwise
+
+    def _token(self, config: RunnableConfig) -> Any:
+        try:
+            return self._identity and self._identity(config)
+        except LookupError:
+            return None
 
     def thread_to_run(self, config: RunnableConfig) -> Thread:
         return Thread(self.of(config), _thread_id(config))

@@ -5,19 +5,25 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from gateway.forking import before_fork, delaying_fork
 from gateway.model.errors import ConfigurationError, GatewayError
+from gateway.model.processes import Process, this_process
 from gateway.storage.database.transactions import Database, constraint_broken, unavailable
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = nullcontext()
+
+_connected: dict[int, tuple[Process, "weakref.ref[SqliteDatabase]", Path]] = {}
+"""The open connections, by id."""
 
 
 class _Connection(sqlite3.Connection):
@@ -26,6 +32,13 @@ class _Connection(sqlite3.Connection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._cursors: list[sqlite3.Cursor] = []
+
+    def close(self) -> None:
+        super().close()
+        _connected.pop(id(self), None)
+
+    def __del__(self) -> None:
+        _connected.pop(id(self), None)
 
     def cursor(self, *arguments: Any) -> Any:
         self._cursors.append(super().cursor(*arguments))
@@ -92,11 +105,12 @@ class SqliteDatabase(Database):
             raise self._failure(error) from None
         raise unavailable("a long read, such as a backup, keeps the database's log from being emptied; try again")
 
-    def _admit(self, writing: bool) -> AbstractContextManager[object]:
-        if writing:
-            return self._only_writer()
-        self._follow_replaced_file()
-        return _AT_ONCE
+    @contextmanager
+    def _admit(self, writing: bool) -> Iterator[None]:
+        with delaying_fork(), self._only_writer() if writing else _AT_ONCE:
+            if not writing:
+                self._follow_replaced_file()
+            yield
 
     @contextmanager
     def _only_writer(self) -> Iterator[None]:
@@ -148,6 +162,11 @@ class SqliteDatabase(Database):
         return status.st_dev, status.st_ino
 
     def _connect(self) -> sqlite3.Connection:
+        if any(process != this_process() and path == self.path for process, _, path in _connected.copy().values()):
+            raise ConfigurationError(
+                "the parent process had this SQLite database open as it forked, so a write here could be lost; "
+                "open the gateway only after the fork, or use `gateway serve`"
+            )
         connection = sqlite3.connect(
             self.path.as_uri() + "?mode=rw",
             uri=True,
@@ -156,6 +175,7 @@ class SqliteDatabase(Database):
             check_same_thread=False,
             factory=_Connection,
         )
+        _connected[id(connection)] = this_process(), weakref.ref(self), self.path
         try:
             self._enter_wal_mode(connection)
             # secure_delete: an erased key must not linger in a free page.
@@ -177,3 +197,11 @@ class SqliteDatabase(Database):
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
+
+
+@before_fork
+def _close_idle_connections() -> None:
+    """In a child, SQLite would take the parent's file locks for its own, and the parent could delete a log in use."""
+    for process, reference, _ in _connected.copy().values():
+        if process == this_process() and (database := reference()):
+            database.close()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gateway.files import drafting, lock_exclusively, make_folder, sync_folder
+from gateway.forking import delaying_fork
 from gateway.model.errors import Unavailable
 
 
@@ -67,7 +68,7 @@ class FolderWitness:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    with path.open("ab") as file:
+    with delaying_fork(), path.open("ab") as file:  # a child would hold the lock for as long as it lived
         lock_exclusively(file.fileno())
         yield
 

@@ -1,0 +1,84 @@
+"""Where a client's identity token comes from, and how one that the gateway refuses is replaced."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import SecretStr
+
+from gateway.client._flows import Flow, Runtime
+from gateway.model import jsonvalue
+from gateway.model.encoding import from_b64url
+from gateway.model.errors import InvalidValue, Unauthenticated
+
+TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
+Renewal = Callable[[], TokenSource | Awaitable[TokenSource] | None]
+
+_TOKEN = re.compile(r"[!-~]+")
+
+
+class Credentials:
+    def __init__(self, source: TokenSource, renew: Renewal | None = None, *, one_identity: bool = False) -> None:
+        """With `one_identity`, which `renew` implies, every token must name whom the first one named."""
+        self._source = source
+        self._renew = renew
+        self._one_identity = one_identity or renew is not None
+        self._first: str | None = None
+
+    def for_one_identity(self) -> "Credentials":
+        """A client's function may give another user's token for each request, but a task has one holder."""
+        return self if self._one_identity or not callable(self._source) else type(self)(self._source, one_identity=True)
+
+    def token(self) -> Flow[str]:
+        token = yield from _token_from(self._source)
+        if self._one_identity:
+            self._first = self._first or token
+            _require_same_identity(self._first, token)
+        return token
+
+    def replacement(self, refused: str, runtime: Runtime) -> Flow[str | None]:
+        """Another token for the same identity, if there is one."""
+        token = yield from _token_from(self._source)  # another thread may have renewed it already
+        source, renew = self._source, self._renew
+        if token == refused and renew is not None:
+            source = (yield runtime.invoke(lambda _: renew(), None)) or source
+            token = yield from _token_from(source)
+        if token == refused:
+            return None
+        _require_same_identity(refused, token)
+        self._source = source
+        return token
+
+
+def unverified_claims(token: str) -> dict[str, Any]:
+    """What a JWT says, or nothing if it is none. Good for refusing a token, and never for trusting one."""
+    try:
+        claims = jsonvalue.decode(from_b64url(token.split(".")[1]))
+    except (IndexError, ValueError, InvalidValue):
+        return {}
+    return claims if isinstance(claims, dict) else {}
+
+
+def _token_from(source: TokenSource) -> Flow[str]:
+    token = (yield source()) if callable(source) else source
+    if isinstance(token, SecretStr):
+        token = token.get_secret_value()
+    # A token read from a file often brings a byte order mark or a line end with it.
+    if not isinstance(token, str) or not _TOKEN.fullmatch(token := token.strip("\ufeff \t\r\n")):
+        raise Unauthenticated("token= is not an identity JWT; pass what `gateway identity issue` or your issuer gave")
+    return token
+
+
+def _require_same_identity(earlier: str, later: str) -> None:
+    if later != earlier and _identity(later) != _identity(earlier):
+        raise Unauthenticated(
+            "the new identity token names someone other than the one that this work began with, so it was not sent; "
+            "return a token for the same user, agent and tenant"
+        )
+
+
+def _identity(token: str) -> list[Any]:
+    claims = unverified_claims(token)
+    actor = claims.get("act")
+    agent = actor.get("sub") if isinstance(actor, dict) else None
+    return [claims.get("iss"), claims.get("tenant"), claims.get("sub"), agent]
