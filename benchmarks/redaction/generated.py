@@ -12,6 +12,7 @@ from random import Random
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from benchmarks.redaction.blind.values import InBase64
 from benchmarks.redaction.blind_corpus import Case
 from benchmarks.redaction.examples import expand, marked
 from benchmarks.redaction.look_alikes import LOOK_ALIKES
@@ -36,7 +37,7 @@ class Context(NamedTuple):
 
     place: Callable[[str], Any]
     encode: Callable[[str], str] = str
-    whole: bool = False  # the encoding does not keep the secret's spelling apart from its surroundings
+    decoded: Callable[[str], str] | None = None  # how the secret is spelled inside the context's base64
 
 
 CONTEXTS = {
@@ -60,11 +61,11 @@ CONTEXTS = {
     "html": Context(lambda text: f"<p>{text}</p>", html.escape),
     "url query": Context(lambda text: f"https://example.com/run?input={text}&page=2", _percent),
     "nested url": Context(lambda text: f"/login?next=%2Frun%3Fq%3D{text}", lambda text: _percent(_percent(text))),
-    "base64": Context(lambda text: {"body": text}, lambda text: _base64(f"found {text} there"), whole=True),
+    "base64": Context(lambda text: {"body": text}, lambda text: _base64(f"found {text} there"), str),
     "base64 in a query in JSON": Context(
         lambda text: json.dumps({"url": f"https://example.com/?payload={text}"}),
         lambda text: _percent(_base64(json.dumps({"note": text}))),
-        whole=True,
+        _in_json,
     ),
 }
 
@@ -97,9 +98,8 @@ def with_secrets(seed: int) -> Iterator[Case]:
         for name, context in CONTEXTS.items():
             before, secret, after = marked(example, random)
             text = context.encode(before + secret + after)
-            yield Case(
-                f"{name}: {example}", context.place(text), (text if context.whole else context.encode(secret),), ()
-            )
+            label = InBase64(text, [context.decoded(secret)]) if context.decoded else context.encode(secret)
+            yield Case(f"{name}: {example}", context.place(text), (label,), ())
 
 
 def without_secrets(seed: int, copies: int) -> Iterator[Case]:

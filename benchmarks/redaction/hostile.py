@@ -62,6 +62,7 @@ HOSTILE: dict[str, Callable[[int], Any]] = {
     "lists": _repeated("token: ['a', "),
     "rule fragments": _fragments,
     "base64 layers": _layers,
+    "strings in binary data": lambda size: base64.b64encode(b"\0password=abcdefghijklmno1" * (size // 35)).decode(),
     "json layers": _nested_json,
     "named objects": lambda size: [{"token": "a"} for _ in range(size // 14)],
     "tiny strings": lambda size: [str(number % 100) for number in range(size // 5)],

@@ -1,17 +1,20 @@
 """The redactor and its peers behind one interface. Both peers run offline, and neither validates what it finds."""
 
+import base64
 import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from gateway.redaction import Redactor
+from benchmarks.redaction.blind.values import InBase64
+from gateway.redaction import PLACEHOLDER, Redactor
 
 REMNANT = 12
 """A secret counts as removed only if no stretch of this many of its characters is left."""
-_PLACEHOLDER = re.compile(r"\[REDACTED:[a-z0-9_]+\]")
+_RUN = re.compile("[A-Za-z0-9+/]{12,}")
 
 
 class Verdict(NamedTuple):
@@ -39,17 +42,29 @@ def _stretches(secret: str) -> list[str]:
     return [secret[start : start + REMNANT] for start in range(max(1, len(secret) - REMNANT + 1))]
 
 
+def _is_gone(secret: str, before: str, after: str) -> bool:
+    rest, elsewhere = PLACEHOLDER.sub("\0", after), before.replace(secret, "\0")
+    return secret not in rest and not any(s in rest and s not in elsewhere for s in _stretches(secret))
+
+
+def _decoded(text: str) -> str:
+    """All the base64 in a text, read from each of the four places at which it could start."""
+    runs = [run[start:] for run in _RUN.findall(unquote(text)) for start in range(4)]
+    return "\0".join(base64.b64decode(run + "A" * (-len(run) % 4)).decode(errors="replace") for run in runs)
+
+
 def gateway(redactor: Redactor | None = None) -> Judge:
     redact = (redactor or Redactor()).redact
 
     def judge(value: Any) -> Verdict:
         result, _ = redact(value, ("state",))
         before, after = "\0".join(texts_of(value)), "\0".join(texts_of(result))
-        rest = _PLACEHOLDER.sub("\0", after)
 
         def caught(secret: str) -> bool:
-            elsewhere = before.replace(secret, "\0")
-            return secret not in rest and not any(s in rest and s not in elsewhere for s in _stretches(secret))
+            if not isinstance(secret, InBase64):
+                return _is_gone(secret, before, after)
+            old, new = _decoded(before), _decoded(after)
+            return all(inner in old and _is_gone(inner, old, new) for inner in secret.holds)
 
         return Verdict(result != value, caught, after.__contains__)
 

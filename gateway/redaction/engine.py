@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import re2
 
 from gateway.model.errors import InvalidValue
+from gateway.redaction.edits import Edit
 
 MIB = 1 << 20
 BYTES_PER_STEP = 1024
@@ -26,7 +27,16 @@ class Span(NamedTuple):
     kind: str
     certain: bool = False  # known by its own format, so that no name or placeholder around it excuses it
     quote: bytes = b""  # goes around the placeholder when it replaces a bare number in JSON
-    encoded: bool = False  # a run of base64 that holds the secret
+    encoded: "Encoded | None" = None  # set if this is base64, with the secrets inside it
+
+
+class Encoded(NamedTuple):
+    """What a run of base64 holds, and how to write it again."""
+
+    content: bytes
+    secrets: list[Span]
+    rewrite: Callable[[list[Edit]], bytes]  # gives the run with these edits to its content
+    is_text: bool
 
 
 class Work:

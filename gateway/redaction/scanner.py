@@ -4,14 +4,17 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
+from gateway.model import placeholders
 from gateway.model.actions import PLACEHOLDER_PREFIX
 from gateway.redaction import (
     assignments,
+    base64_runs,
     custom,
     documents,
-    encodings,
+    escapes,
     names,
     personal,
     private_keys,
@@ -56,7 +59,8 @@ class Scanner:
             assignments.DETECTOR,
             sentences.DETECTOR,
             *documents.DETECTORS,
-            *encodings.DETECTORS,
+            base64_runs.DETECTOR,
+            escapes.DETECTOR,
         )
         self.hints = tuple(detector.hint for detector in self._built_in)
         self.custom = [detector for rule in settings.rules for detector in custom.detectors(rule)]
@@ -125,17 +129,41 @@ class Scanner:
         """The edits that put a placeholder for each secret of a wanted kind, and those kinds."""
         edits, kinds, position = [], [], 0
         keys: dict[bytes, int] = {}
-        for span, is_mixed in _merged(self._beside_placeholders(text, [span for span in spans if wanted(span.kind)])):
+        spans = [span for span in spans if _is_wanted(span, wanted)]
+        for group in _overlapping(self._beside_placeholders(text, spans)):
+            if all(span.encoded for span in group):
+                for edit, inner_kinds in islice(self._inside_base64(text, group, wanted), 1):
+                    edits.append(edit)
+                    kinds += inner_kinds
+                    position = edit.end
+                continue
+            span, is_mixed = _merged(group)
             start, end = _whole_characters(text, span)
-            placeholder = b"%s%s]" % (_PREFIX, span.kind.encode())
+            placeholder = _placeholder_for(span.kind)
             if _ENDS_KEY.match(text, end):  # a key of embedded JSON, which must stay apart from its neighbours
                 keys[placeholder] = number = keys.get(placeholder, placeholder in text) + 1
                 placeholder += b"#%d" % number if number > 1 else b""
-            kind = "" if is_mixed or span.quote or span.encoded else span.kind
+            kind = "" if is_mixed or span.quote else span.kind
             edits.append(Edit(max(start, position), end, span.quote + placeholder + span.quote, kind))
             kinds.append(span.kind)
             position = end
         return edits, kinds
+
+    def _inside_base64(
+        self, text: bytes, readings: list[Span], wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[Edit, list[str]]]:
+        """An edit for each way to read one run, the fullest first. What that leaves is found in the next round."""
+        runs = [(span.start, span.end, span.encoded) for span in readings if span.encoded]
+        runs.sort(key=lambda run: (len(run[2].content), run[2].is_text, run[1] - run[0]), reverse=True)
+        for start, end, encoded in runs:
+            edits, kinds = self.edits(encoded.content, encoded.secrets, wanted)
+            if not edits or (new := encoded.rewrite(edits)) == text[start:end]:
+                continue
+            # The action gate must be able to see the change, so layers that would hide it are given up.
+            plain = _placeholder_for(kinds[0])
+            if not placeholders.occur_in(new):
+                new = encoded.rewrite([edit if _PREFIX in edit.text else edit._replace(text=plain) for edit in edits])
+            yield Edit(start, end, new if placeholders.occur_in(new) else plain), kinds
 
     def _beside_placeholders(self, text: bytes, spans: list[Span]) -> list[Span]:
         """Placeholders stay as they are, unless a token is hiding in one. What stands next to one is not excused."""
@@ -154,7 +182,7 @@ def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> 
         start, end = places[index]
         if start < span.start and span.end < end:
             if span.certain and text.startswith(_NAMED_BY_THE_SDK, start, span.start):
-                yield span._replace(start=start, end=end)
+                yield span._replace(start=start, end=end, encoded=None)
             return
         if _HAS_SUBSTANCE.search(text, position, max(position, start)):
             yield span._replace(start=position, end=start)
@@ -163,26 +191,37 @@ def _cut(text: bytes, span: Span, places: list[tuple[int, int]], index: int) -> 
         yield span._replace(start=position)
 
 
-def _merged(spans: list[Span]) -> Iterator[tuple[Span, bool]]:
-    """Overlapping spans as one, named after the most certain of them, and whether it holds another kind of secret."""
+def _placeholder_for(kind: str) -> bytes:
+    return b"%s%s]" % (_PREFIX, kind.encode())
+
+
+def _is_wanted(span: Span, wanted: Callable[[str], bool]) -> bool:
+    return any(_is_wanted(inner, wanted) for inner in span.encoded.secrets) if span.encoded else wanted(span.kind)
+
+
+def _overlapping(spans: list[Span]) -> list[list[Span]]:
     groups: list[list[Span]] = []
-    ends: list[int] = []
+    end = 0
     for span in sorted(spans, key=lambda span: span.start):
-        if groups and span.start < ends[-1]:
+        if span.start < end:
             groups[-1].append(span)
-            ends[-1] = max(ends[-1], span.end)
+            end = max(end, span.end)
         elif span.start < span.end:
             groups.append([span])
-            ends.append(span.end)
-    for group, end in zip(groups, ends, strict=True):
-        if len(group) == 1:
-            yield group[0], False
-            continue
-        named = max(group, key=lambda span: span.certain)
-        whole = named._replace(start=group[0].start, end=end, quote=max(span.quote for span in group))
-        # What a name suggests about the whole of a known token, as in `token=ghp_...`, is not a second secret.
-        others = [span for span in group if span.certain] if named.certain and named[:2] == whole[:2] else group
-        yield whole, any(span.kind != named.kind for span in others)
+            end = span.end
+    return groups
+
+
+def _merged(group: list[Span]) -> tuple[Span, bool]:
+    """Overlapping spans as one, named after the most certain of them, and whether it holds another kind of secret."""
+    if len(group) == 1:
+        return group[0], False
+    named = max(group, key=lambda span: span.certain)
+    end, quote = max(span.end for span in group), max(span.quote for span in group)
+    whole = named._replace(start=group[0].start, end=end, quote=quote)
+    # What a name suggests about the whole of a known token, as in `token=ghp_...`, is not a second secret.
+    others = [span for span in group if span.certain] if named.certain and named[:2] == whole[:2] else group
+    return whole, any(span.kind != named.kind or span.encoded for span in others)
 
 
 def _whole_characters(text: bytes, span: Span) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from base64 import b64encode
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -84,8 +85,9 @@ def test_a_secret_in_an_id_is_refused_without_being_repeated(gateway):
     assert secret not in json.dumps(gateway.events())
 
 
-def test_an_action_with_a_redaction_is_never_approved_or_started_but_blocks_no_resume(gateway):
-    client, leaky = gateway.client(), payment(reference=fake_token())
+@pytest.mark.parametrize("spell", [bytes, b64encode])
+def test_an_action_with_a_redaction_is_never_approved_or_started_but_blocks_no_resume(gateway, spell):
+    client, leaky = gateway.client(), payment(reference=spell(fake_token().encode()).decode())
     client.start("t", 1, record=declaring(leaky))
     task = client.resume("t")
     (pending,) = client.view("t").pending_actions

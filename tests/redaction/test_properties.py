@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.redaction.scanners import texts_of
-from gateway.redaction.encodings import decode_base64
+from gateway.model import placeholders
+from gateway.redaction.base64_runs import decode_base64
 from gateway.redaction.token_formats import TOKEN_FORMATS
 from tests.redaction.support import REDACTOR, Escrow, fake, redacted
 
@@ -23,9 +24,11 @@ PIECES = [
     *"=: \\\"'\n,.;&[]{}<>|/@+-#`é密",
     *("\\n", '\\"', "\\u0041", "\\ud800", "\\x41", "\\/", "%", "%22", "%3D", "%25", "%C3", "&quot;", "&#39;", "&#x41;"),
     *(": ", " is ", "Bearer ", "://", "mysql -p", "[REDACTED:secret]", "[REDACTED:", "hunter2", "4111111111111111"),
-    *(TOKEN, fake("<a24>"), "-----BEGIN PRIVATE" + " KEY-----\n", base64.b64encode(b"password=hunter2!").decode()),
+    *(TOKEN, fake("<a24>"), "-----BEGIN PRIVATE" + " KEY-----\n"),
 ]
-TRICKY = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+IN_BASE64 = [base64.b64encode(data).decode() for data in (b"password=hunter2!", b"\x80\x04\x00" + TOKEN.encode())]
+NOT_BASE64 = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+TRICKY = st.lists(st.sampled_from(PIECES + IN_BASE64), max_size=12).map("".join)
 WORDS = st.lists(st.sampled_from(["the", "claim", "was", "paid", "2026", "Müller", "\n", "ok.", "€5"])).map(" ".join)
 
 
@@ -62,6 +65,7 @@ def test_the_input_and_structure_are_kept_and_a_second_pass_changes_nothing(valu
     assert value == original
     assert outline(result) == outline(value)
     assert bool(findings) == (result != value)
+    assert placeholders.occur_in(json.dumps(result).encode()) or not findings
     assert TOKEN not in json.dumps(result) + repr(findings)
     assert REDACTOR.redact(result, ("state",)) == (result, [])
 
@@ -101,7 +105,7 @@ def test_a_token_is_found_under_any_four_encodings(encodings, shift):
 @SEEDED
 @given(st.binary(max_size=200))
 def test_the_base64_decoder_reads_both_alphabets_and_survives_any_bytes(data):
-    assert decode_base64(base64.encodebytes(data)) == data
+    assert decode_base64(base64.b64encode(data)) == data
     assert decode_base64(base64.urlsafe_b64encode(data).rstrip(b"=")) == data
     assert len(decode_base64(data)) <= len(data)
 
@@ -130,7 +134,7 @@ def test_handles_change_only_placeholders_and_a_second_pass_leaves_them_alone(va
 
 
 @SEEDED
-@given(st.lists(TRICKY, min_size=1, max_size=3), st.integers(0, 3), st.randoms(use_true_random=False))
+@given(st.lists(NOT_BASE64, min_size=1, max_size=3), st.integers(0, 3), st.randoms(use_true_random=False))
 def test_kept_secrets_go_back_byte_for_byte_however_json_spells_them(lines, depth, random):
     def spelled(char):
         return f"\\u{ord(char):04x}" if random.random() < 0.05 else json.dumps(char, ensure_ascii=False)[1:-1]

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from benchmarks.redaction.chat import chat_state
 from benchmarks.redaction.dense import DENSE
 from benchmarks.redaction.hostile import HOSTILE
+from gateway.model import placeholders
 from gateway.model.errors import ConfigurationError, InvalidValue
 from gateway.model.jsonvalue import MAX_DEPTH
 from gateway.redaction import Finding, RedactionSettings, Redactor
@@ -96,10 +97,14 @@ def test_the_deepest_allowed_value_is_redacted():
 
 
 def test_encodings_are_undone_to_the_stated_depth():
-    text = f"found {TOKEN}"
-    for _ in range(MAX_LAYERS):
+    text = TOKEN
+    for layers in range(1, MAX_LAYERS + 1):
         text = base64.b64encode(text.encode()).decode()
-        assert redacted(text) == GONE
+        result = redacted(text).encode()
+        assert placeholders.occur_in(result)
+        for _ in range(2 - layers % 2):  # a third layer would hide the placeholder, so those inside it are dropped
+            result = base64.b64decode(result, validate=True)
+        assert result.decode() == GONE
 
 
 def test_real_private_keys_and_jwts_go_and_the_public_key_stays():

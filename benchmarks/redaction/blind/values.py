@@ -75,16 +75,28 @@ ENCODERS: dict[str, Callable[[str], str]] = {
 }
 
 
+class InBase64(str):
+    """A run of base64, which may stay as long as the secrets that it holds go."""
+
+    holds: list[str]
+
+    def __new__(cls, text: str, holds: list[str]) -> "InBase64":
+        self = super().__new__(cls, text)
+        self.holds = holds
+        return self
+
+
 def generate(kind: str, rng: Random) -> str:
     """A value of `kind`, which may end in encodings to apply, as in `login.b64`."""
     kind, *encodings = kind.split(".")
-    value = _plain(kind, rng)
+    parts: list[str] = []
+    value = plain = _plain(kind, rng, parts)
     for encoding in encodings:
         value = ENCODERS[encoding](value)
-    return value
+    return InBase64(value, parts or [plain]) if "b64" in encodings else value
 
 
-def _plain(kind: str, rng: Random) -> str:
+def _plain(kind: str, rng: Random, parts: list[str] | None = None) -> str:
     match kind:
         case "uuid":
             return str(uuid.UUID(int=rng.getrandbits(128), version=4))
@@ -103,20 +115,24 @@ def _plain(kind: str, rng: Random) -> str:
             return _with_check_digit(_expand(shapes[kind], rng))
         case "jwt":
             claims = {"sub": _plain("uuid", rng), "iss": "https://id.example.com", "exp": rng.randrange(2**30, 2**31)}
-            parts = [json.dumps(part, separators=(",", ":")).encode() for part in ({"alg": "HS256"}, claims)]
-            return ".".join(base64.urlsafe_b64encode(p).decode().rstrip("=") for p in [*parts, rng.randbytes(32)])
+            texts = [json.dumps(part, separators=(",", ":")).encode() for part in ({"alg": "HS256"}, claims)]
+            return ".".join(base64.urlsafe_b64encode(p).decode().rstrip("=") for p in [*texts, rng.randbytes(32)])
     if kind in PEM_LABELS:
         label, start, size = PEM_LABELS[kind]
         label = f"{label} KEY" if label else "CERTIFICATE"
         body = textwrap.fill(start + base64.b64encode(rng.randbytes(size)).decode(), 70 if kind == "openssh" else 64)
         return f"-----BEGIN {label}-----\n{body}\n-----END {label}-----"
-    return _expand(SHAPES[kind].replace("^", ""), rng)
+    return _expand(SHAPES[kind].replace("^", ""), rng, parts)
 
 
-def _expand(shape: str, rng: Random) -> str:
+def _expand(shape: str, rng: Random, parts: list[str] | None = None) -> str:
+    """The other values that go into the shape are added to `parts`."""
+    drawn = [] if parts is None else parts
+
     def draw(found: re.Match[str]) -> str:
         if found[3]:
-            return generate(found[3], rng)
+            drawn.append(generate(found[3], rng))
+            return drawn[-1]
         if found[1] == "R":
             return base64.b64encode(rng.randbytes(int(found[2]))).decode()
         return "".join(rng.choices(ALPHABETS[found[1]], k=int(found[2])))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gateway.model.actions import PLACEHOLDER_PREFIX
+from gateway.model import placeholders
 from gateway.model.jsonvalue import encode
 from gateway.service.core import actions, ledger
 from gateway.service.core.actions import Action
@@ -91,7 +91,7 @@ def action_facts(
 
 
 def holds_placeholder(action: Action) -> bool:
-    return PLACEHOLDER_PREFIX.encode() in encode([action["name"], action["arguments"]])
+    return placeholders.occur_in(encode([action["name"], action["arguments"]]))
 
 
 def resource_facts(work: UnitOfWork, record: dict[str, Any], acknowledges: Callable[[Facts], bool]) -> list[Facts]:
