@@ -14,6 +14,8 @@ problems contains problem if some problem in action_problems
 
 problems contains problem if some problem in age_problems
 
+problems contains problem if some problem in escrow_problems
+
 action_problems contains _problem("actions must be an object of name patterns") if not _has_actions
 
 # Such a pattern matches no action, so a stray space would switch its entry off.
@@ -37,6 +39,14 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 
 age_problems contains _problem("max_checkpoint_age_seconds must be there, as seconds or null") if not _has_age
 
+escrow_problems contains _problem(concat(" ", [
+	"escrow must have just kinds (a list of names such as password)",
+	"and seconds (a number above 0, up to 365 days)",
+])) if {
+	data.escrow != null
+	not _sound_escrow
+}
+
 _problem(what) := {
 	"code": "policy_data_invalid",
 	"message": sprintf("in the policy's data.json, %s; correct it", [what]),
@@ -58,6 +68,19 @@ _has_age if {
 } else if {
 	is_number(data.max_checkpoint_age_seconds)
 	data.max_checkpoint_age_seconds >= 0
+}
+
+_sound_escrow if {
+	is_object(data.escrow)
+	count(data.escrow) == 2
+	is_number(data.escrow.seconds)
+	data.escrow.seconds > 0
+	data.escrow.seconds <= 365 * 86400
+	is_array(data.escrow.kinds)
+	every kind in data.escrow.kinds {
+		is_string(kind)
+		regex.match(`^[a-z][a-z0-9_]{0,47}$`, kind)
+	}
 }
 
 _sound(rule) if {

@@ -6,6 +6,7 @@ package gateway
 import data.gateway.actions
 import data.gateway.caller
 import data.gateway.effect
+import data.gateway.escrow
 import data.gateway.input_check
 import data.gateway.manage
 import data.gateway.resume
@@ -13,7 +14,9 @@ import data.gateway.resume
 # METADATA
 # description: An operation is allowed when no rule gives a reason against it.
 # entrypoint: true
-decision := {
+decision := object.union(_answer, {"escrow": terms | terms := escrow.terms})
+
+_answer := {
 	"allow": count(deny) == 0,
 	"reasons": deny,
 	"scopes": _scopes,
@@ -65,6 +68,8 @@ deny contains reason if {
 	_gate == "effect"
 	some reason in effect.deny
 }
+
+deny contains reason if some reason in escrow.obstacles
 
 deny contains reason if {
 	_gate == "manage"

@@ -135,6 +135,7 @@ example_data := {
 		"example.read*": {"scope": "example:read"},
 	},
 	"max_checkpoint_age_seconds": null,
+	"escrow": null,
 }
 
 # The whole decision, with `changes` merged into the example data.
@@ -143,6 +144,7 @@ decision_with(document, changes) := result if {
 	result := data.gateway.decision with input as document
 		with data.actions as changed.actions
 		with data.max_checkpoint_age_seconds as changed.max_checkpoint_age_seconds
+		with data.escrow as changed.escrow
 }
 
 # The decision with its reasons as codes. What a denied request would have been granted is left out.

@@ -32,6 +32,7 @@ _GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delet
 _ONLY_THE_GATEWAY_DOES = {"undo", "effect_lost", "upgrade"}
 _SHARES_DECISION = {"save", "attach"}
 _REPAIRS = {"records_put_back", "ledger_put_back", "events_missing", "restored"}
+_END_ESCROW = {"complete", "terminate", "handoff"}
 _CHANGES_NOTHING = {"decision", "refusal"}
 _REQUIRED_MEMBERS = {
     "decision": ("operation", "policy"),
@@ -50,6 +51,7 @@ _OUTCOMES = {"decision": ("allow", "deny"), "effect_outcome": ("done", "failed")
 _UNSET = -1
 _STARTED, _FAILED, _DONE = range(3)
 _NOTHING = fingerprint(None)
+_UNNAMED = fingerprint("unnamed")
 
 
 @dataclass(slots=True)
@@ -81,6 +83,7 @@ class Rules:
         self._approvals = Table(f"{FINGERPRINT}q?{FINGERPRINT}")  # id: task, generation, ended, by which effect
         self._effects = Table(f"b{FINGERPRINT}")  # keyed hash: how it stands, and its result
         self._attached = Table(FINGERPRINT)  # uid, repairs and keyed hash of the label: digest
+        self._escrows = Table(FINGERPRINT)  # generation and uid: whose values the task's escrow may hold
 
     def check(self, event: Event) -> None:
         _check_members(event)
@@ -88,6 +91,7 @@ class Rules:
         self._check_decision(event)
         self._check_approvals(event)
         self._check_attachments(event)
+        self._check_escrow(event)
         if self._whole:
             self._check_coverage(event)
         match event.type:
@@ -234,6 +238,23 @@ class Rules:
             if event.type in ("release", "read") and self._attached.get(place) not in (None, (digest,)):
                 raise _broken("content", "it releases other attachments than those last recorded")
             self._attached.put(place, digest)
+
+    def _check_escrow(self, event: Event) -> None:
+        """A resume returns values only to whoever sent them, and not once the task has ended or changed hands."""
+        place = [self.generation, event.task_uid]
+        ends = event.type == "delete" or (event.type == "steer" and event.operation in _END_ESCROW)
+        if event.escrow_kept:
+            # A fork's copies are its owner's, whom its events do not name.
+            self._escrows.put(place, _UNNAMED if event.type == "steer" else _actor(event))
+        elif ends and self._escrows.get(place) is not None:
+            self._escrows.put(place, _NOTHING)
+        # A result's values may be those of another task of the family.
+        if not event.escrow_released or (event.type, event.operation) == ("read", "effect_result"):
+            return
+        if event.type != "release":
+            raise _broken("escrow", "it hands out escrowed values, which only a resume or an effect's result may")
+        if self._escrows.get(place) not in ((_actor(event),), (_UNNAMED,)):
+            raise _broken("escrow", "it releases escrowed values that its actor did not send, or that were destroyed")
 
     def _read_result(self, event: Event) -> None:
         stands, result = self._effects.get(event.effect) or (None, _NOTHING)

@@ -104,6 +104,8 @@ def show_result(result: "Result", rules: list[Any]) -> None:
             say("  only an operator may settle a lost outcome")
         if result.get("idempotent"):
             say("  it may be retried on the same approvals")
+        if terms := result.get("escrow"):
+            say(f"  escrow: {', '.join(terms['kinds'])}, for {terms['seconds']:,.0f} seconds")
         return
     say(("Denied", "bold red"), f": {counted(len(result['reasons']), 'reason')}")
     for reason in result["reasons"]:

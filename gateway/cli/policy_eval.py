@@ -102,12 +102,12 @@ def _rehearse(
 
 
 def _ask(folder: Path | None, settings: "PolicySettings", documents: list[dict[str, Any]], as_json: bool) -> None:
-    from gateway.policy.tooling.offline import OfflinePolicy, result_of
+    from gateway.policy.tooling.offline import OfflinePolicy
 
     policy = candidate(folder, settings)
     with OfflinePolicy(policy, settings) as opa:
         for document in documents:
-            if not (result := result_of(opa.decide(document)))["allow"]:
+            if not (result := opa.decide(document).as_recorded())["allow"]:
                 break
     rules = refusals(policy, document, result, settings)
     if as_json:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.cli.common import counted, json_text, say
 from gateway.model.errors import Denied
+from gateway.model.escrow import counts_in_words
 from gateway.model.identity import Identity
 from gateway.model.responses import Difference, PendingAction, Redaction, Rejection, TaskEvent
 
@@ -61,6 +62,8 @@ def pending_action(task: str, pending: PendingAction, objective: Any = None, *, 
     json_field("arguments", arguments, err=err)
     if not json_text(arguments).isascii():  # a Cyrillic letter in an account number looks like a Latin one
         field("in ASCII", json.dumps(arguments), err=err)
+    if pending.escrowed and pending.status != "redacted":
+        field("hidden", f"{', '.join(pending.escrowed)}: the tool gets the real values, and only those", err=err)
     if objective is not None:
         field("agent's aim", json_text(objective), err=err)
     for reason in pending.why:
@@ -87,6 +90,8 @@ def event_row(event: TaskEvent) -> list[object]:
         *event.checkpoints,
         *(reason.code for reason in event.reasons),
         f"to {who(event.target)}" if event.target else None,
+        f"kept in escrow: {counts_in_words(event.escrow_kept)}" if event.escrow_kept else None,
+        f"returned from escrow: {counts_in_words(event.escrow_released)}" if event.escrow_released else None,
         event.note and json_text(event.note),
     ]
     what = f"{event.type} {event.operation or ''}".strip()

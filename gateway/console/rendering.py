@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from gateway.console import text
 from gateway.model import limits
+from gateway.model.escrow import counts_in_words
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -31,6 +32,7 @@ def _environment() -> "Environment":
     )
     shown = (text.prose, text.value, text.any_hidden, text.as_ascii, text.excerpt, text.path, text.moment)
     environment.filters.update({function.__name__: function for function in shown})
+    environment.filters["counts"] = counts_in_words
     environment.globals["NOTE_LENGTH"] = limits.NOTE_LENGTH
     return environment
 

@@ -1,8 +1,11 @@
 """What the policy answers."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 from gateway.model.errors import Reason
+from gateway.model.escrow import EscrowTerms
 
 
 class ActionNeeds(BaseModel):
@@ -31,5 +34,12 @@ class Decision(BaseModel):
     """Whether this effect may be started again under its key, on the approvals that its first start spent."""
     needs: dict[str, ActionNeeds] = {}
     """By action digest."""
+    escrow: EscrowTerms | None = None
+    """Which secrets to keep for the task's owner, and to give back to it."""
     policy: str
     """The digest of the policy that made this decision. The engine adds it; Rego does not."""
+
+    def as_recorded(self) -> dict[str, Any]:
+        """As its event commits to it."""
+        reasons = [{"code": reason.code, "message": reason.message} for reason in self.reasons]
+        return self.model_dump(exclude={"policy", "reasons"}, exclude_none=True) | {"reasons": reasons}

@@ -114,6 +114,10 @@ class Event(BaseModel):
     family_version: int | None = None
     """In an outcome: the version of the family's record that first holds it."""
     attachments: list[Attachments] | None = None
+    escrow_kept: dict[str, int] | None = None
+    """How many values of each kind it put in the task's escrow."""
+    escrow_released: dict[str, int] | None = None
+    """How many of each kind went back to their owner."""
     repeat: bool | None = None
     """Set when a retry got an earlier release or effect start again."""
     target: Identity | None = None

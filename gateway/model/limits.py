@@ -26,6 +26,10 @@ APPROVALS = 1000
 REJECTIONS = 1000
 ATTACHMENTS = 10_000
 FORKED_CHECKPOINTS = 10_000
+ESCROWED_VALUES = 1000
+"""For each task."""
+ESCROWED_BYTES = 16 * KIB
+"""For each value."""
 
 
 class Limits(BaseModel):

@@ -115,6 +115,9 @@ class Release(Checkpoint, Grant):
     acknowledged: list[Drift]
     instruction: str | None = Field(description="The note of a rewind, handoff or continue since the last save.")
     last_review: Review | None
+    escrowed: dict[str, str] = Field(
+        {}, repr=False, description="The task's escrowed values, by placeholder. This checkpoint has them in place."
+    )
 
 
 class Introspection(Response):
@@ -142,6 +145,7 @@ class PendingAction(Response):
     approvals_valid: int
     why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
     approvals: list[Approval]
+    escrowed: list[str] = Field([], description="The kinds of the secrets in it that are shown as placeholders only.")
     ran_in: list[str] = Field(
         description="Tasks where this exact action was started before. Empty but for approvers and operators."
     )
@@ -191,6 +195,8 @@ class TaskEvent(Response):
     action: str | None = Field(None, description="The name of the action that a decision was about.")
     effect_key: str | None = None
     target: Identity | None = None
+    escrow_kept: dict[str, int] = Field({}, description="How many values of each kind it put in escrow.")
+    escrow_released: dict[str, int] = Field({}, description="How many went back to their owner.")
     note: str | None = Field(None, repr=False)
 
 
@@ -226,6 +232,7 @@ class EffectStart(Response):
 class Settled(EffectStatus):
     result: Any = Field(None, repr=False, description="As it was recorded, after redaction.")
     redactions: list[Redaction]
+    escrowed: dict[str, str] = Field({}, repr=False, description="What this call sent for the result's placeholders.")
 
 
 class Effect(EffectStatus):

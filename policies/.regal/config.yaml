@@ -9,6 +9,8 @@ rules:
       level: error
       except-paths:
         - data.actions
+        - data.escrow
+        - data.escrow.*
         - data.max_checkpoint_age_seconds
   # The fixtures are test code that is not itself a test.
   performance:

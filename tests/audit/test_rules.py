@@ -341,3 +341,37 @@ def test_attachments_that_are_released_are_those_last_recorded(log):
     assert_passes(log)
     log.decided("inspect", "read", attachments=one)
     assert_fails(log, "content", "other attachments")
+
+
+ONE_PASSWORD = {"password": 1}
+
+
+class TestEscrow:
+    @pytest.fixture
+    def log(self, log):
+        log.save(checkpoint="c2", escrow_kept=ONE_PASSWORD)
+        log.resume("k0", escrow_released=ONE_PASSWORD)
+        assert_passes(log)
+        return log
+
+    @pytest.mark.parametrize("operation", ["complete", "terminate", "handoff", "delete", "restore"])
+    def test_no_release_follows_its_destruction(self, log, operation):
+        if operation == "restore":
+            log.restore()
+        else:
+            log.decided(operation, "delete" if operation == "delete" else "steer")
+        log.resume(epoch=3, escrow_released=ONE_PASSWORD)
+        assert_fails(log, "escrow", "destroyed")
+
+    def test_another_actor_gets_none(self, log):
+        log.request(actor=APPROVER)
+        log.redeem(actor=APPROVER, epoch=3, escrow_released=ONE_PASSWORD)
+        assert_fails(log, "escrow", "did not send")
+
+    def test_another_task_gets_none(self, log):
+        log.resume(uid="t2", escrow_released=ONE_PASSWORD)
+        assert_fails(log, "escrow", "did not send")
+
+    def test_a_look_gets_none(self, log):
+        log.decided("inspect", "read", escrow_released=ONE_PASSWORD)
+        assert_fails(log, "escrow", "only a resume")

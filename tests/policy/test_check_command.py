@@ -1,8 +1,10 @@
+import json
 import re
 import shutil
 
 import pytest
 
+from tests.compatibility.released import RELEASE
 from tests.policy.commands import COOKBOOK, default_policy, deny_if, run, run_json
 from tests.policy.kit import write_policy
 from tests.programs import program
@@ -87,3 +89,14 @@ def test_lines_that_no_test_ran_are_listed_and_can_fail_the_run(tmp_path):
     (folder / "more.rego").write_text(deny_if("{\n\tinput.amount < 0\n}", "gateway"))
     assert f"Not covered {folder / 'more.rego'}: 3" in run("test", "--policy", folder).stdout
     assert run_json("test", "--policy", folder, "--min-coverage", 100, code=1)["ok"] is False
+
+
+def test_escrow_that_no_rule_reads_is_reported(tmp_path):
+    folder = tmp_path / "p"
+    shutil.copytree(RELEASE / "init" / "policies", folder, ignore=shutil.ignore_patterns("*_test.rego"))
+    data = json.loads((folder / "data.json").read_text()) | {"escrow": {"kinds": ["password"], "seconds": 60}}
+    (folder / "data.json").write_text(json.dumps(data))
+    assert [message.partition(",")[0] for _, _, message in problems(folder)] == ["no rule reads `escrow`"]
+    current = default_policy(tmp_path / "q")
+    (current / "data.json").write_text(json.dumps(data))
+    assert "OK" in run("check", "--policy", current).stdout

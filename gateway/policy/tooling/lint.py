@@ -13,11 +13,11 @@ _HELPER = re.compile(r"^(?:default\s+)?(_\w+)", re.MULTILINE)
 
 
 def slips(work: Workspace, policy: Policy, allow_http: bool) -> list[Problem]:
-    return _unasked_rules(work, policy) + _shared_helpers(policy) + _unsound_data(work, allow_http)
+    return _unasked(work, policy) + _shared_helpers(policy) + _unsound_data(work, allow_http)
 
 
-def _unasked_rules(work: Workspace, policy: Policy) -> list[Problem]:
-    """A `deny` in a misspelt package would never refuse anything."""
+def _unasked(work: Workspace, policy: Policy) -> list[Problem]:
+    """A `deny` in a misspelt package would never refuse anything, and an older policy would pass over `escrow`."""
     done = work.run("deps", "--format=json", "--bundle", ".", "data.gateway.decision")
     if done.returncode:
         return problems_in(done.stderr)
@@ -28,6 +28,10 @@ def _unasked_rules(work: Workspace, policy: Policy) -> list[Problem]:
         if _DENY.search(text) and f"{package[1]}.deny" not in asked:
             message = f"no decision asks for `deny` in the package {package[1]}; use one of: {packages}"
             problems.append(Problem("unasked", message, name, _line(package)))
+    read = {ref[1]["value"] for ref in json.loads(done.stdout).get("base", ()) if len(ref) > 1}
+    if "escrow" not in read and json.loads(policy.files.get(DATA, b"{}")).get("escrow"):
+        message = "no rule reads `escrow`, so it is off; take this release's default policy, which has escrow.rego"
+        problems.append(Problem("unasked", message, DATA))
     return problems
 
 

@@ -51,11 +51,6 @@ def calls_out(policy: Policy) -> bool:
     return any(b"http.send" in content for name, content in policy.files.items() if name.endswith(".rego"))
 
 
-def result_of(decision: Decision) -> dict[str, Any]:
-    reasons = [{"code": reason.code, "message": reason.message} for reason in decision.reasons]
-    return decision.model_dump(exclude={"policy", "reasons"}) | {"reasons": reasons}
-
-
 def differences(one: Result, other: Result) -> list[str]:
     """The members in which two results differ. Order within a list does not count, nor a reason's wording."""
     first, second = _comparable(one), _comparable(other)
@@ -70,5 +65,6 @@ def _comparable(result: Result) -> dict[str, Any]:
         "approvals": set(result["approvals"]),
         "operator_settles": result["operator_settles"],
         "idempotent": result.get("idempotent", False),
+        "escrow": result.get("escrow"),
         "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()},
     }

@@ -17,11 +17,13 @@ from gateway.model.errors import GatewayError
 from gateway.service.background import announcing
 from gateway.service.core.context import Context
 from gateway.service.retention import applying as retention
+from gateway.service.retention import removal
 from gateway.service.scrub import scrubbing
 from gateway.settings import Settings
 
 log = logging.getLogger("gateway.jobs")
 
+_ESCROW_INTERVAL = 60
 _LONGEST_FIRST_WAIT = 60
 _LONGEST_WAIT_AFTER_FAILURE = 300
 
@@ -44,6 +46,7 @@ JOBS: list[Job] = [
         lambda given: given.retention.interval_seconds if given.retention.background else None,
         retention.in_background,
     ),
+    Job("escrow", lambda _: _ESCROW_INTERVAL, lambda context, _: removal.delete_expired_escrow(context)),
     Job("webhook", announcing.interval, announcing.announce),
     Job(
         "scrub", lambda given: given.scrub.interval_seconds if given.scrub.background else None, scrubbing.in_background

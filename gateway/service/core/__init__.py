@@ -7,7 +7,7 @@ Read it in this order:
 3. facts.py, decisions.py, release.py     what policy is shown, what it answers, and the one way out for state
 4. resume.py, effects.py, outcomes.py     the two gates; lease.py, actions.py and ledger.py keep their books
 5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
-6. checkpoints.py, redact_input.py        what is sealed, and what never is
+6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
 
 context.py, data_keys.py and event_counts.py are support. From each promise to its code, and to its tests in
 tests/promises/:
@@ -21,6 +21,7 @@ tests/promises/:
  7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
                                                                                   test_07_everyday_failures
  8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept
+                          escrow.keeper, release._escrowed                        test_08_escrow
  9 Sealed                 checkpoints.verified_manifest, pins.require_current     test_09_sealed, test_09_put_back
 10 No silent rollback     log.require_witnessed, witness.TenantWitness.advance,   test_10_no_silent_rollback,
                           journal.changes, commit._commit                         test_10_witnessed_before_answered,

@@ -166,5 +166,6 @@ def shown_rejection(task: OpenTask, rejection: RejectionRecord) -> dict[str, Any
 def close(task: OpenTask) -> list[str] | None:
     """Leave nothing for a holder or an approver to act on. Returns the approvals that ended."""
     task.fence()
+    task.destroy_escrow()
     task.authority.declared, task.authority.requested, task.authority.started = [], [], []
     return end_approvals(task) or None

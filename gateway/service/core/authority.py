@@ -15,7 +15,7 @@ from gateway.sealing.sealed_map import SealedMap
 from gateway.service.core.records import FamilyRecord, ReviewRecord, TaskRecord
 from gateway.storage.chunks.store import ChunkStore
 from gateway.storage.database.transactions import Transaction
-from gateway.storage.tables import index_nodes, tasks
+from gateway.storage.tables import escrow, index_nodes, tasks
 
 LEASE_PREFIX = "cgl_"
 
@@ -80,6 +80,7 @@ class OpenTask:
         self.changed = self.new = new
         self.as_read = record.pin, record.version
         self.journaled_rejections = {each.action.digest: each.at for each in record.rejections if record.pin}
+        self._escrow_destroyed = False
         self._tx = tx
 
     @property
@@ -119,6 +120,7 @@ class OpenTask:
     def stop_for_review(self) -> None:
         """For when authority may have been lost, so that nothing in the record can be relied on to be unspent."""
         self.fence()
+        self.destroy_escrow()
         self.authority.approvals = []
         self.end_approval_round()
         if self.authority.status == "active":
@@ -126,6 +128,11 @@ class OpenTask:
 
     def end_approval_round(self) -> None:
         self.authority.approval_round = (self.authority.approval_round or 0) + 1
+
+    def destroy_escrow(self) -> None:
+        """Drop the key to the task's escrowed values. Their rows go with the same commit."""
+        self._escrow_destroyed |= self.authority.escrow_key is not None
+        self.authority.escrow_key = None
 
     def reviewed(self, kind: str, by: Identity, now: float) -> None:
         if by != self.authority.owner:
@@ -153,6 +160,8 @@ class OpenTask:
             return
         record = self.authority
         record.family_version = self.family.record.version
+        if self._escrow_destroyed:
+            escrow.delete_of_task(tx, self.uid)
         if record.status == "deleted":
             record.index = None
             index_nodes.delete_nodes(tx, self.uid)

@@ -82,11 +82,10 @@ def record_decision(
 ) -> Allowed:
     if work.tenant.record.policy != decision.policy and not work.restoring:
         _record_activation(work, decision.policy)
-    reasons = [{"code": reason.code, "message": reason.message} for reason in decision.reasons]
     event_id = work.emit(
         "decision",
         task,
-        {"input": document, "result": decision.model_dump(exclude={"policy", "reasons"}) | {"reasons": reasons}},
+        {"input": document, "result": decision.as_recorded()},
         operation=document["operation"],
         outcome="allow" if decision.allow else "deny",
         reasons=sorted({reason.code for reason in decision.reasons}) or None,

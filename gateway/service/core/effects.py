@@ -5,13 +5,21 @@ from functools import partial
 from typing import Any
 
 from gateway.model.errors import Denied, EffectMismatch, EffectUnknown, Reason
+from gateway.model.escrow import kind_of
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import StartEffect
-from gateway.service.core import actions, checkpoints, decisions, ledger, undo
+from gateway.service.core import actions, checkpoints, decisions, escrow, ledger, undo
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import Allowed, PolicyDenied, require
-from gateway.service.core.facts import Facts, action_facts, checkpoint_facts, holds_placeholder, policy_input
+from gateway.service.core.facts import (
+    Facts,
+    action_facts,
+    checkpoint_facts,
+    escrowed_in,
+    holds_placeholder,
+    policy_input,
+)
 from gateway.service.core.lease import require_good_standing, require_lease
 from gateway.service.core.records import ApprovalRecord, EffectRecord, RequestTerms, StartUndo
 from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
@@ -31,6 +39,8 @@ class Wanted:
     action: Action = field(repr=False)
     literal: bool = False
     """Its placeholders are the agent's own text, which it means to use as it is."""
+    escrowed: bool = False
+    """Each of its placeholders has a handle, and stands for a value that this call sent."""
     secrets_at: tuple[str, ...] = ()
 
 
@@ -105,15 +115,21 @@ def foreign() -> Denied:
 
 def _wanted(work: UnitOfWork, task: OpenTask, ask: StartEffect) -> Wanted:
     """Under the key asked for, unless that has not been used and one of the `earlier` keys has run this action."""
-    cleaner = Cleaner(work)
+    cleaner = Cleaner(work, task)
     digest, action = actions.with_digest(cleaner.field("action"))
     key, own = ask.key, ledger.find(task.family, ask.key)
     if (own is None or own.status == "failed") and ledger.status_of(task.family, digest) in ("unknown", "done"):
         entries = filter(None, (ledger.find(task.family, other) for other in ask.earlier))
         alike = (entry for entry in entries if entry.action.digest == digest and entry.status != "failed")
         key = next((entry.key for entry in alike if is_callers(work, task, entry, settling=False)), key)
-    secrets_at = tuple(dict.fromkeys(found["path"] for found in cleaner.redactions))
-    return Wanted(key, digest, action, ask.literal and not secrets_at, secrets_at)
+    sent = {"name": ask.action.name, "arguments": ask.action.arguments}
+    bound = not cleaner.redactions or escrow.stands_for(action, sent, cleaner.escrowed)
+    # A handle is never literal: the action would share its digest, and so its approvals, with the real one.
+    literal = ask.literal and bound and not escrowed_in(sent)
+    escrowed = bound and bool(cleaner.escrowed) and not holds_placeholder(sent)
+    kept = {*map(kind_of, cleaner.escrowed)}
+    lost = [found for found in cleaner.redactions if found["kind"] not in kept] or ([] if bound else cleaner.redactions)
+    return Wanted(key, digest, action, literal, escrowed, tuple(dict.fromkeys(found["path"] for found in lost)))
 
 
 def _answer_was_lost(work: UnitOfWork, earlier: EffectRecord, wanted: Wanted, request: str | None) -> bool:
@@ -179,7 +195,7 @@ def effect_facts(
     """`itself` is the effect's own entry, which is no earlier run of the action. A repeat brings its `approvals`."""
     action, rejection = wanted.action, actions.rejection_of(task, wanted.digest)
     facts = action_facts(work, task, wanted.digest, action, approvals)
-    facts["redacted"] = holds_placeholder(action) and not wanted.literal
+    facts["redacted"] = holds_placeholder(action) and not (wanted.literal or wanted.escrowed)
     facts["ran_in"] = ledger.ran_in(work.tenant, task, wanted.digest, anew=itself is None)
     facts["rejected"] &= not (rejection and rejection.retraction)  # the owner is free to change its mind
     starts = ledger.starts_named(task.family, action["name"]) - uncounted

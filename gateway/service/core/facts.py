@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gateway.model import placeholders
-from gateway.model.jsonvalue import encode
-from gateway.service.core import actions, ledger
+from gateway.model.escrow import ESCROWED, kind_of, without_handles
+from gateway.model.jsonvalue import decode, encode
+from gateway.service.core import actions, escrow, ledger
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
@@ -77,11 +78,15 @@ def action_facts(
     rejection = actions.rejection_of(task, digest)
     if approvals is None:
         approvals = actions.unspent(task, digest)
+    has_placeholder = holds_placeholder(action)
+    kinds = sorted({*map(kind_of, escrowed_in(action))}) if has_placeholder and task.authority.escrow else []
+    exact = actions.is_literal(task, digest) or bool(kinds and _stands_for_real_values(work, task, digest, action))
     return {
         "name": action["name"],
         "arguments": action["arguments"],
         "digest": digest,
-        "redacted": holds_placeholder(action) and not actions.is_literal(task, digest),
+        "redacted": has_placeholder and not exact,
+        **({"escrowed": kinds} if kinds else {}),
         "rejected": rejection is not None and not rejection.reopened,
         "reopened": rejection is not None and rejection.reopened,
         "ledger": ledger.status_of(task.family, digest),
@@ -94,8 +99,24 @@ def holds_placeholder(action: Action) -> bool:
     return placeholders.occur_in(encode([action["name"], action["arguments"]]))
 
 
+def escrowed_in(action: Action) -> list[str]:
+    """The placeholders in its arguments that have a handle."""
+    return [match[0] for match in ESCROWED.finditer(encode(action["arguments"]).decode())]
+
+
+def _stands_for_real_values(work: UnitOfWork, task: OpenTask, digest: str, action: Action) -> bool:
+    """Whether the owner can send it with a value for each placeholder: it has done so, or a resume gives it them."""
+    record, arguments = task.authority, encode(action["arguments"]).decode()
+    if placeholders.occur_in((action["name"] + ESCROWED.sub("", arguments)).encode()):
+        return False
+    asked_for = [*record.requested, *record.started, *(rejection.action for rejection in record.rejections)]
+    return any(ref.digest == digest for ref in asked_for) or escrow.holds_all(work, task, escrowed_in(action))
+
+
 def resource_facts(work: UnitOfWork, record: dict[str, Any], acknowledges: Callable[[Facts], bool]) -> list[Facts]:
-    recorded = [(resource["uri"], version_text(resource.get("version"))) for resource in record.get("resources") or ()]
+    # What is published or acknowledged is redacted too, and never gets a handle.
+    resources = decode(without_handles(encode(record.get("resources") or []).decode()).encode())
+    recorded = [(resource["uri"], version_text(resource.get("version"))) for resource in resources]
     present = _present_versions(work, frozenset(uri for uri, _ in recorded))
     found = []
     for uri, version in recorded:

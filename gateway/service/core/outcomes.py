@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.model.errors import Conflict, Denied, EffectMismatch, NotFound, Reason
 from gateway.model.requests import SettleEffect
-from gateway.service.core import actions, ledger
+from gateway.service.core import actions, escrow, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import Wanted, effect_facts, foreign, is_callers, new_entry
@@ -15,8 +15,9 @@ from gateway.service.core.work import UnitOfWork
 
 
 def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
-    task, key, cleaner = work.task(), work.path["key"], Cleaner(work)
+    task, key = work.task(), work.path["key"]
     family, by_operator = task.family, ask.lease is None
+    cleaner = Cleaner(work, None if by_operator else task)
     entry, event = ledger.find(family, key), dict[str, Any]()
     if ask.lease is None:
         entry, event = _operator_may_settle(work, task, ask, entry, cleaner)
@@ -30,6 +31,7 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     result = cleaner.field("result")
     stored = None if result is None else family.put(result)
     answer = {"key": key, "status": ask.status, "result": result, "redactions": cleaner.redactions}
+    answer |= {"escrowed": cleaner.escrowed} if cleaner.escrowed else {}
     if entry.status == "done" and (ask.status, stored) != ("done", entry.result):
         raise Conflict("the effect is recorded as done, which is final; start it to get its result", code="effect_done")
     resets_limit = by_operator and ask.status == "failed" and entry.counted > 0
@@ -50,6 +52,7 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     authority.started = [ref for ref in authority.started if ledger.status_of(family, ref.digest) == "unknown"]
     event |= {"effect": ledger.effect_mac(family, key), "result": ledger.result_mac(family, key, stored)}
     event |= {"outcome": ask.status, "family_version": family.record.version + 1}
+    event["escrow_kept"] = escrow.deposit(work, task, cleaner.escrowed)
     work.emit("effect_outcome", task, note_detail(clean_note(work)), **event)
     return answer
 

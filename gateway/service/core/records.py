@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gateway.model.errors import ConfigurationError
+from gateway.model.escrow import EscrowTerms
 from gateway.model.identity import Identity
 from gateway.sealing.cipher import Cipher
 
@@ -177,6 +178,15 @@ class LastSave(Record):
     rules: str
 
 
+class EscrowKey(Record):
+    """What a task's escrowed values are encrypted under, and whose they are."""
+
+    secret: str = Field(repr=False)
+    owner: Identity
+    revocations_before: int
+    """How often the owner had been revoked when it was made. One more voids it, even if that is lifted."""
+
+
 class TaskRecord(Record):
     name: str
     status: Literal["active", "paused", "completed", "terminated", "deleted"] = "active"
@@ -247,6 +257,10 @@ class TaskRecord(Record):
     acknowledged: list[str] = []
     last_review: ReviewRecord | None = None
     instruction: str | None = None
+
+    escrow: EscrowTerms | None = None
+    """As policy gave them when the task was created or last resumed."""
+    escrow_key: EscrowKey | None = None
 
 
 class StartUndo(Record):

@@ -4,26 +4,46 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.model.errors import InvalidValue
+from gateway.redaction import Finding
+from gateway.service.core import escrow
+from gateway.service.core.authority import OpenTask
 from gateway.service.core.work import UnitOfWork
+
+_ESCROWED_FIELDS = {"state", "record", "metadata", "action", "result"}
+
+_Cleaned = tuple[Any, list[Finding], dict[str, str]]
 
 
 class Cleaner:
-    def __init__(self, work: UnitOfWork) -> None:
+    def __init__(self, work: UnitOfWork, task: OpenTask | None = None) -> None:
+        """Given the task, it leaves handles in what that task's escrow takes."""
         self._work = work
+        self._escrow_of = task if task and escrow.applies(work, task) else None
         self.redactions: list[dict[str, str]] = []
+        self.escrowed: dict[str, str] = {}
+        """The values behind those handles, by placeholder. Nothing is stored until `escrow.deposit` is given them."""
 
     def field(self, name: str) -> Any:
         """A field of the call, as it was sent but for its secrets."""
         value = self._work.request.call.fields.get(name)
         if value is None:
             return None
-        cleaned, findings = self._work.once(("clean", name), lambda: self._work.context.redactor.redact(value, [name]))
-        self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
-        return cleaned
+        task = self._escrow_of if name in _ESCROWED_FIELDS else None
+        terms = task and (task.family.record.origin, repr(task.authority.escrow))
+        return self._noted(self._work.once(("clean", name, terms), lambda: self._clean(value, [name], task)))
 
     def value(self, value: Any, path: Sequence[str | int]) -> Any:
-        cleaned, findings = self._work.context.redactor.redact(value, path)
+        return self._noted(self._clean(value, path, self._escrow_of))
+
+    def _clean(self, value: Any, path: Sequence[str | int], task: OpenTask | None) -> _Cleaned:
+        found: dict[str, str] = {}
+        keep = escrow.keeper(self._work, task, found) if task else None
+        return *self._work.context.redactor.redact(value, path, keep), found
+
+    def _noted(self, result: _Cleaned) -> Any:
+        cleaned, findings, found = result
         self.redactions += [{"path": finding.path, "kind": finding.kind} for finding in findings]
+        self.escrowed |= found
         return cleaned
 
 

@@ -1,19 +1,22 @@
-"""The only code that lets state, an effect's result or a grant out. It takes the allow that covers them.
+"""The only code that lets state, a result, an escrowed value or a grant out. It takes the allow that covers them.
 
 What leaves is decided by the allow's operation, and limited to the checkpoints and the effect that policy was shown.
 The event that records it is written here too.
 """
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.identity.tokens import GrantClaims, sign_grant
 from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import PolicyUnavailable
+from gateway.model.escrow import ESCROWED, counts_by_kind
 from gateway.model.events import EventType
-from gateway.model.jsonvalue import RawJson
+from gateway.model.jsonvalue import RawJson, decode, encode
 from gateway.sealing import tree
-from gateway.service.core import checkpoints, ledger
+from gateway.service.core import actions, checkpoints, escrow, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import Allowed
@@ -21,17 +24,18 @@ from gateway.service.core.records import EffectRecord
 from gateway.service.core.work import UnitOfWork, defect
 
 _RELEASES: dict[str, tuple[EventType, set[str]]] = {
-    "resume": ("release", {"checkpoints", "grant"}),
+    "resume": ("release", {"checkpoints", "grant", "escrowed"}),
     "inspect": ("read", {"checkpoints"}),
     "history": ("read", {"checkpoints"}),
     "diff": ("read", {"checkpoints"}),
-    "effect_result": ("read", {"result"}),
+    "effect_result": ("read", {"result", "escrowed"}),
     "effect": ("effect_start", {"grant"}),
     "renew_grant": ("grant", {"grant"}),
 }
 """By operation: the event, and what leaves."""
 
 _SHOWN = ("size", "namespace", "label", "agent", "schema_version", "milestone")
+_ESCROWED = re.compile(ESCROWED.pattern.encode())
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Released:
     checkpoints: list[dict[str, Any]] = field(repr=False)
     result: RawJson | None = field(repr=False)
     grant: dict[str, Any] = field(repr=False)
+    escrowed: dict[str, str] = field(repr=False)
 
 
 def release(
@@ -73,8 +78,12 @@ def release(
         attached = (checkpoints.attachments_in_event(task, each.namespace, each.label) for each in wanted)
         members["attachments"] = [*filter(None, attached)] or None
     shown = [_shown(work, task, checkpoint, state, attachments) for checkpoint in wanted]
+    escrowed = _escrowed(work, task, allowed, effect, result) if "escrowed" in leaves else {}
+    if escrowed:
+        members["escrow_released"], filler = counts_by_kind(escrowed), _Filler(work, escrowed)
+        shown, result = [*map(filler.checkpoint, shown)], result and filler.value(result)
     grant = _grant(work, task, allowed, effect, *same_grant_as or (new_id("gr"), work.now)) if "grant" in leaves else {}
-    return Released(work.emit(kind, task, decision=allowed.id, **members), shown, result, grant)
+    return Released(work.emit(kind, task, decision=allowed.id, **members), shown, result, grant, escrowed)
 
 
 def _covered_effect(task: OpenTask, allowed: Allowed, status: str) -> EffectRecord | None:
@@ -111,6 +120,53 @@ def _value(work: UnitOfWork, task: OpenTask, name: str) -> RawJson:
     return work.once(("value", task.family.id, name), lambda: RawJson(tree.read(task.family.chunks, name)))
 
 
+def _escrowed(
+    work: UnitOfWork, task: OpenTask, allowed: Allowed, effect: EffectRecord | None, result: RawJson | None
+) -> dict[str, str]:
+    """A resume takes all of the task's values. A result takes its own, which the task that ran the effect may hold."""
+    terms = allowed.decision.escrow
+    if effect is None:
+        return escrow.callers_values(work, task, terms)
+    wanted = set(_placeholders(result)) if result and terms and work.by_holder else set()
+    holders = filter(None, map(work.task_with_uid, {task.uid, effect.task_uid} if wanted else ()))
+    held = (pair for holder in holders for pair in escrow.callers_values(work, holder, terms).items())
+    return {placeholder: text for placeholder, text in held if placeholder in wanted}
+
+
+def _placeholders(value: RawJson) -> Iterator[str]:
+    return (match[0].decode() for match in _ESCROWED.finditer(value.data))
+
+
+class _Filler:
+    """Puts values in place of their placeholders, in JSON text that it need not parse."""
+
+    def __init__(self, work: UnitOfWork, escrowed: dict[str, str]) -> None:
+        self._spelled = {placeholder.encode(): encode(text)[1:-1] for placeholder, text in escrowed.items()}
+        # A state full of pasted placeholders could otherwise grow some hundredfold.
+        self._room = 2 * work.context.settings.limits.state_bytes
+
+    def checkpoint(self, shown: dict[str, Any]) -> dict[str, Any]:
+        filled = {name: decode(self.value(RawJson(encode(shown[name]))).data) for name in ("record", "metadata")}
+        filled["state"] = self.value(shown["state"])
+        return shown | filled | {"attachments": {key: self.value(each) for key, each in shown["attachments"].items()}}
+
+    def value(self, value: RawJson) -> RawJson:
+        return RawJson(_ESCROWED.sub(self._text, value.data))
+
+    def _text(self, match: re.Match[bytes]) -> bytes:
+        text = self._spelled.get(match[0], match[0])
+        self._room -= len(text) - len(match[0])
+        return text if self._room >= 0 else match[0]
+
+
+def _digest_for_tools(work: UnitOfWork, allowed: Allowed, effect: EffectRecord) -> str:
+    """A tool sees escrowed values, not placeholders. Their digest could confirm a guess: only the grant has it."""
+    facts = allowed.input["action"]
+    if facts.get("escrowed") and not facts["redacted"]:
+        return actions.with_digest(work.request.call.fields["action"])[0]
+    return effect.action.digest
+
+
 def _grant(
     work: UnitOfWork, task: OpenTask, allowed: Allowed, effect: EffectRecord | None, grant_id: str, issued_at: float
 ) -> dict[str, Any]:
@@ -135,7 +191,7 @@ def _grant(
             int(issued_at) + 1, min(int(issued_at) + context.settings.lifetimes.grant_seconds, caller.expires_at)
         ),
         effect_key=effect.key if effect else None,
-        action_digest=effect.action.digest if effect else None,
+        action_digest=_digest_for_tools(work, allowed, effect) if effect else None,
         idempotency_key=ledger.idempotency_key(task.family, effect.key, effect.action.digest) if effect else None,
     )
     grant = sign_grant(claims, context.keys, context.keys.deployment)

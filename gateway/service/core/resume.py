@@ -6,8 +6,9 @@ from typing import Any
 from gateway.identity.tokens import ResumeClaims, read_resume_token, sign_resume_token
 from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import Denied, Reason, TokenSpent, TokenStale, Unauthenticated
+from gateway.model.escrow import without_handles
 from gateway.model.requests import Presented, RenewGrant, RequestToken
-from gateway.service.core import actions, checkpoints, effects, undo
+from gateway.service.core import actions, checkpoints, effects, escrow, undo
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import require, telling_only_viewers
@@ -27,7 +28,7 @@ def request_token(work: UnitOfWork, ask: RequestToken) -> dict[str, Any]:
     refuse_secret_ids(work, scope=ask.scopes)
     with telling_only_viewers(work, task):
         checkpoint = checkpoints.load(work, task, ask.checkpoint_id)
-    named = set(Cleaner(work).field("acknowledge") or ())
+    named = set(map(without_handles, Cleaner(work).field("acknowledge") or ()))
     found = resource_facts(work, checkpoint.claimed, lambda resource: resource["uri"] in named)
     _acknowledge(work, task, found)
 
@@ -82,9 +83,11 @@ def resume(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
     event: dict[str, Any] = {"checkpoint": checkpoint.id, "token": token.id, "approvals": relied_on or None}
     grant = "gr" + token.id.removeprefix("rt"), last.at
     released = release(work, allowed, checkpoint, same_grant_as=grant, repeat=True if repeated else None, **event)
+    escrow.adopt(work, task, allowed.decision.escrow)
     last.undo = undo.with_answer(last.undo, released.event)
     work.undo = partial(undo.undo_release, task.name, record.generation, released.event)
-    return released.checkpoints[0] | released.grant | _authority(work, task, found)
+    escrowed = {"escrowed": released.escrowed} if released.escrowed else {}
+    return released.checkpoints[0] | released.grant | escrowed | _authority(work, task, found)
 
 
 def renew_grant(work: UnitOfWork, ask: RenewGrant) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from gateway.model.encoding import from_timestamp
 from gateway.model.errors import PolicyUnavailable
-from gateway.policy.tooling.offline import OfflinePolicy, differences, result_of
+from gateway.policy.tooling.offline import OfflinePolicy, differences
 from gateway.service.evidence.decision_log import DecisionLog, Recorded
 
 Change = Literal["same", "other_reasons", "now_denied", "now_allowed", "other_terms", "fails", "erased", "damaged"]
 
-_TERMS = {"scopes", "approvals", "operator_settles", "idempotent"}
+_TERMS = {"scopes", "approvals", "operator_settles", "idempotent", "escrow"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def _replayed(recorded: Recorded, candidate: OfflinePolicy) -> Replayed:
     if recorded.status != "kept":
         return Replayed(recorded, recorded.status)
     try:
-        result = result_of(candidate.decide(recorded.input))
+        result = candidate.decide(recorded.input).as_recorded()
     except PolicyUnavailable as error:
         return Replayed(recorded, "fails", error=str(error))
     changed = set(differences(recorded.result, result))

@@ -147,7 +147,7 @@ def _difference(policy: offline.OfflinePolicy, event: Event, text: bytes) -> str
         document, recorded = detail["input"], detail["result"]
         if not _is_of(event, document, recorded):
             return "the decision's event does not say what its own input and answer do"
-        members = offline.differences(recorded, offline.result_of(policy.decide(document)))
+        members = offline.differences(recorded, policy.decide(document).as_recorded())
     except PolicyUnavailable as error:
         return f"the log has an answer, and OPA now gives none ({error})"
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):

@@ -30,7 +30,7 @@ from gateway.service.recovery.replay import Replayed
 from gateway.service.retention import legal_hold
 from gateway.service.retention.removal import erase_family
 from gateway.service.tasks import revocations, steering
-from gateway.storage.tables import events, tasks
+from gateway.storage.tables import escrow, events, tasks
 
 _CONTINUED_AT_ONCE = 100
 
@@ -75,6 +75,7 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     # If only the tenant's row went back, its later events are still there, and join the tree again.
     work.writes.append(lambda tx: events.unplace_from(tx, tenant.name, record.size))
     work.writes.append(lambda tx: tasks.list_active_as_paused(tx, tenant.name))
+    work.writes.append(lambda tx: escrow.delete_of_tenant(tx, tenant.name))
     # A witness that was lost learns the revocations again.
     work.withdrawals |= {
         entry["id"]: entry for entry in tenant.every_revocation() if withdrawn.get(entry["id"]) != entry

@@ -56,6 +56,8 @@ def apply_rules(
     """It works as it is iterated. `going_on` is asked before each task. A failure stops only its task or tenant."""
     with context.storage.database.read() as tx:
         names = [name for name in tenants.names(tx) if tenant in (None, name)]
+    if not dry_run:
+        removal.delete_expired_escrow(context)
     for name in names:
         try:
             commit.require_no_rollback(context, name)

@@ -19,7 +19,7 @@ from gateway.service.core.work import UnitOfWork
 from gateway.service.retention.legal_hold import require_no_hold
 from gateway.storage.database.transactions import Transaction
 from gateway.storage.tables import checkpoints as checkpoint_rows
-from gateway.storage.tables import families, tasks
+from gateway.storage.tables import escrow, families, tasks
 
 log = logging.getLogger("gateway.service")
 
@@ -124,6 +124,12 @@ def finish_erasure(context: Context, family: str) -> None:
         store.delete(tx, family, store.names(tx, family))
     with database.write() as tx:
         tasks.update_family(tx, family, untidy=False)
+
+
+def delete_expired_escrow(context: Context) -> None:
+    """Of every tenant. No release waits for this: an expired value is refused by its own encrypted time."""
+    with context.storage.database.write() as tx:
+        escrow.delete_expired(tx, context.now())
 
 
 def sweep(context: Context, tenant: str, family_id: str) -> int:

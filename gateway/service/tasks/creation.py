@@ -6,7 +6,7 @@ from typing import Any
 from gateway.model.errors import Denied, InvalidValue, Reason
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import Save
-from gateway.service.core import decisions, facts
+from gateway.service.core import decisions, escrow, facts
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.redact_input import refuse_secret_ids
 from gateway.service.core.work import UnitOfWork
@@ -26,6 +26,7 @@ def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | 
     if not decision.allow:
         decisions.record_decision(work, None, document, decision, task=name)
     task = _new_task(work, name, scopes) if lost is None else _take_up(work, lost, scopes)
+    escrow.adopt(work, task, decision.escrow)
     return task, decisions.record_decision(work, task, document, decision).id
 
 

@@ -12,7 +12,7 @@ from gateway.model.errors import Conflict, IntegrityError, TooLarge
 from gateway.model.identity import Identity
 from gateway.model.requests import Fork
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, checkpoints
+from gateway.service.core import actions, checkpoints, escrow
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -52,7 +52,7 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
         task.authority.last_review.seq = 0  # the fork counts its own steps
     event = {"operation": "fork", "decision": allowed.id, "checkpoint": start.id}
     work.emit("steer", source, note_detail(note), **event)
-    work.emit("steer", task, **event)
+    work.emit("steer", task, escrow_kept=escrow.copy(work, source, task), **event)
 
     copies: dict[str, str] = {}
     for original in sorted([start, *others], key=lambda checkpoint: checkpoint.seq):

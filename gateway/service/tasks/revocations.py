@@ -12,7 +12,7 @@ from gateway.service.core.decisions import require
 from gateway.service.core.redact_input import clean_note, note_detail, secret_in
 from gateway.service.core.tenant import Revocation
 from gateway.service.core.work import UnitOfWork
-from gateway.storage.tables import tasks
+from gateway.storage.tables import escrow, tasks
 
 
 def revoke(work: UnitOfWork, ask: Revoke) -> dict[str, Any]:
@@ -31,6 +31,7 @@ def revoke(work: UnitOfWork, ask: Revoke) -> dict[str, Any]:
     standing = [entry for entry in tenant.revocations_of(ask.subject) if "lifted_at" not in entry]
     revocation = next((entry for entry in standing if _folded(entry["issuer"]) == _folded(issuer)), new)
     apply(work, revocation, note_detail(clean_note(work)), decision=allowed.id)
+    work.writes.append(lambda tx: escrow.delete_of_party(tx, tenant.name, ask.subject, issuer))
     stopped = tasks.count_of_party(work.tx, tenant.name, ask.subject, issuer)
     return _shown(revocation) | {"tasks_stopped": stopped, "warnings": _warnings(work, issuer)}
 

@@ -11,7 +11,7 @@ from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
 from gateway.sealing.changes import apply_changes
 from gateway.sealing.tree import Stored
-from gateway.service.core import actions, checkpoints, decisions, facts
+from gateway.service.core import actions, checkpoints, decisions, escrow, facts
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.lease import require_holder
@@ -27,13 +27,12 @@ _Item = tuple[str, Any, bool]
 
 
 def save(work: UnitOfWork, ask: Save) -> dict[str, Any]:
-    cleaner = Cleaner(work)
     if ask.lease is not None:
         task = work.task()
         require_holder(work, task, ask.lease)
         if ask.scopes is not None and set(ask.scopes) != set(task.authority.scopes):
             raise InvalidValue("scopes are set when a task is created; leave them out, or have an operator change them")
-        return _save(work, task, ask, cleaner, _about(work, ask, cleaner), None)
+        return _save(work, task, ask, None)
 
     existing = work.find_task(work.path["task"])
     retry = existing is not None and _retries_creation(work, existing)
@@ -43,18 +42,20 @@ def save(work: UnitOfWork, ask: Save) -> dict[str, Any]:
         and (existing.authority.head or existing.authority.owner != work.caller.identity)
     ):
         raise Fenced("the task exists, and this save has no lease; resume the task to get one, or pick another id")
-    about = _about(work, ask, cleaner)
+    # It is this decision that says what goes into escrow, so the placeholders that it is shown have no handles.
+    about = _about(work, ask, Cleaner(work))
     task, decision = (existing, None) if existing and retry else creation.create(work, ask, about, existing)
-    return _save(work, task, ask, cleaner, about, decision) | {"lease": task.lease}
+    return _save(work, task, ask, decision) | {"lease": task.lease}
 
 
 def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
-    task, cleaner = work.task(), Cleaner(work)
+    task = work.task()
+    cleaner = Cleaner(work, task)
     require_holder(work, task, ask.lease)
     keys = [item.key for item in ask.items]
     refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
     attachments = _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
-    work.emit("attach", task, attachments=attachments)
+    work.emit("attach", task, attachments=attachments, escrow_kept=escrow.deposit(work, task, cleaner.escrowed))
     return {"redactions": cleaner.redactions}
 
 
@@ -89,10 +90,9 @@ def _attach(
     return [told] if told else None
 
 
-def _save(
-    work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner, about: dict[str, Any], decision: str | None
-) -> dict[str, Any]:
-    record = task.authority
+def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> dict[str, Any]:
+    record, cleaner = task.authority, Cleaner(work, task)
+    about = _about(work, ask, cleaner)
     state = _store_state(work, task, ask, cleaner)
     require_state_size(state.size, work.context.settings.limits)
     about |= {"size": state.size, "rules": _rules(work)}
@@ -116,6 +116,7 @@ def _save(
         record.agent_type = about.get("agent", {}).get("type", record.agent_type)
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
         event: dict[str, Any] = {"decision": decision, "approvals": spent or None}
+        event["escrow_kept"] = escrow.deposit(work, task, cleaner.escrowed)
         if ask.attach:
             label = next(label for label in (ask.attach.label, ask.label, checkpoint_id) if label is not None)
             event["attachments"] = _attach(work, task, ask.namespace, label, items)

@@ -90,6 +90,7 @@ def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     allowed = require(work, "handoff", task, _asked(ask, to=owner.model_dump()))
     _instruct(work, task, allowed)
     task.fence()
+    task.destroy_escrow()
     record = task.authority
     _hand_off_predecessors(work, task, owner)
     # A fork has no need of what its source did after they parted.

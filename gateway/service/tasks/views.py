@@ -145,6 +145,7 @@ def _pending(
         "approvals_required": needs.approvals_required,
         "approvals_valid": needs.approvals_valid,
         "why": needs.why,
+        "escrowed": facts.get("escrowed", []),
         "approvals": [*map(actions.shown_approval, live)],
         "ran_in": facts["ran_in"] if _reviews(work) else [],
     }

@@ -82,6 +82,16 @@ index_nodes = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+escrow = Table(
+    "escrow",
+    metadata,
+    Column("task_uid", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("escrow_by_expiry", "expires_at"),
+)
+
 sessions = Table(
     "sessions",
     metadata,

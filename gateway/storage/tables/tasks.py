@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from gateway.storage.database.statements import Prepared
 from gateway.storage.database.transactions import Row, Transaction
-from gateway.storage.tables.schema import checkpoints, events, families, index_nodes, tasks
+from gateway.storage.tables.schema import checkpoints, escrow, events, families, index_nodes, tasks
 
 _IS_FAMILY = families.c.family == sa.bindparam("which")
 _LIVE = tasks.c.live == sa.true()
@@ -132,6 +132,7 @@ def erase_family(tx: Transaction, tenant: str, family: str) -> bool:
         return False
     uids = sa.select(tasks.c.uid).where(tasks.c.family == family)
     tx.execute(index_nodes.delete().where(sa.or_(index_nodes.c.owner == family, index_nodes.c.owner.in_(uids))))
+    tx.execute(escrow.delete().where(escrow.c.task_uid.in_(uids)))
     tx.execute(events.update().where(events.c.task_uid.in_(uids)).values(detail=None))
     tx.execute(checkpoints.update().where(checkpoints.c.task_uid.in_(uids)).values(pruned=True))
     tx.execute(tasks.update().where(tasks.c.family == family).values(live=None, status="erased", record=None))

@@ -191,3 +191,27 @@ def test_a_deployment_moves_from_sqlite_with_its_leases_approvals_and_log(own_ga
     report = cli_json(folder, "doctor")
     assert "agrees with PostgreSQL" in report["checks"][-1]["detail"]
     assert postgres.password not in said + str(report)
+
+
+def test_escrow_is_shared_and_so_is_its_destruction(pair):
+    gateway, (one, other) = pair.gateway, pair.clients()
+    state = {"password": "Pw9!" + uuid.uuid4().hex[:10]}
+
+    def rows():
+        with pair.administrator() as db:
+            return db.execute("SELECT count(*) FROM escrow").fetchone()[0]
+
+    gateway.add_policy_data(escrow={"kinds": ["password"], "seconds": 600})
+    try:
+        one.start("t", state).save(state)
+        gateway.client("bystander").start("u", state)
+        assert (other.resume("t").state, rows()) == (state, 2)
+        gateway.operator().reinstate(gateway.operator().revoke("agent").revocation_id)
+        retain(gateway)
+        assert (other.resume("t").state != state, rows()) == (True, 1)
+        with pair.administrator() as db:
+            db.execute("UPDATE escrow SET expires_at = 0")
+        retain(gateway)
+        assert rows() == 0
+    finally:
+        gateway.add_policy_data(escrow=None)
