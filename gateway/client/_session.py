@@ -1,9 +1,9 @@
 """One identity's calls to the gateway: checked before they leave, and tried again where that is safe."""
 
+import os
 import random
 import re
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -86,7 +86,7 @@ class Session:
         for name in body.keys() & _FREE_TEXT:
             body[name] = self.secrets._hide(body[name], name)
         jsonvalue.check(body, "")
-        key = uuid.uuid4().hex if route in RETRIED_BY_KEY else None
+        key = os.urandom(16).hex() if route in RETRIED_BY_KEY else None
         call = Call(route, dict(path or {}), {**body, **(hidden or {})}, key)
         return checked(call, (yield from self._send(call)), self.transport.where)
 

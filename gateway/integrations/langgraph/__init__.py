@@ -1,6 +1,7 @@
 """A LangGraph checkpointer whose threads are gateway tasks, and guards that put tools behind the effect gate."""
 
 try:
+    from gateway.integrations.langgraph._constructors import allow_constructor
     from gateway.integrations.langgraph._coverage import UnguardedToolWarning
     from gateway.integrations.langgraph._guard import current_effect
     from gateway.integrations.langgraph._saver import GatewaySaver
@@ -8,4 +9,4 @@ except ModuleNotFoundError as error:
     error.add_note("The LangGraph integration is an extra: pip install 'checkpoint-gateway[langgraph]'")
     raise
 
-__all__ = ["GatewaySaver", "UnguardedToolWarning", "current_effect"]
+__all__ = ["GatewaySaver", "UnguardedToolWarning", "allow_constructor", "current_effect"]

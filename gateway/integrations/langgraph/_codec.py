@@ -4,6 +4,7 @@ Redaction judges a value by the keys and neighbours around it, so the JSON keeps
 fields stay under their names, and a tuple is a list. Keys that start with one `$` are this module's.
 """
 
+import dataclasses
 import logging
 import math
 from collections.abc import Mapping
@@ -14,11 +15,14 @@ from typing import Any
 from pydantic import SecretStr
 
 from gateway import InvalidValue
-from gateway.integrations.langgraph import _objects, _scalars
+from gateway.integrations.langgraph import _classes, _constructors, _libraries, _objects, _scalars, _subclasses
 
 log = logging.getLogger("gateway.langgraph")
 
 _AS_THEY_ARE = frozenset({type(None), bool, int})
+_BUILDERS = _scalars.BUILDERS | _libraries.BUILDERS
+"""By name, a function of the members. Nothing else is called to load one."""
+_CANNOT_REBUILD = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, ImportError)
 
 Place = list[int]
 
@@ -39,21 +43,34 @@ def decode(value: Any) -> Any:
     if type(value) is not dict:
         return value
     members = _decode_members(value)
-    if "$type" not in value:
-        return members
+    decoded = _build(value, members) if "$type" in value else members
+    if "$class" in value:
+        try:
+            return _subclasses.recast(decoded, _notes(value, "class", "private", "factory"))
+        except _CANNOT_REBUILD:
+            log.warning("cannot rebuild a %r, so it is loaded as its base type; import or restore it", value["$class"])
+    return decoded
+
+
+def _build(value: dict[str, Any], members: dict[str, Any]) -> Any:
     name = value["$type"]
     try:
         if name == "dict":
             return dict(map(_decode_entry, value["value"], members["value"]))
-        if name in _scalars.BUILDERS:
-            return _scalars.BUILDERS[name](**members)
-        notes = {note: decode(value[f"${note}"]) for note in ("unset", "private") if f"${note}" in value}
-        return _objects.rebuild(name, members, notes)
-    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, ImportError):
+        if name in _BUILDERS:
+            return _BUILDERS[name](**members)
+        if "$call" in value:
+            return _constructors.call(name, members)
+        return _objects.rebuild(name, members, _notes(value, "unset", "private"))
+    except _CANNOT_REBUILD:
         # Redaction left a placeholder where a number or a date was, or the class is gone. The thread must still load.
         if "." in str(name):
-            log.warning("cannot rebuild a %r, so its fields are loaded as they are; import or restore it", name)
+            log.warning("cannot rebuild a %r, so its fields are loaded as they are; import, restore or allow it", name)
         return members["value"] if "value" in members and (len(members) == 1 or "." not in str(name)) else members
+
+
+def _notes(encoded: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: decode(encoded[f"${name}"]) for name in names if f"${name}" in encoded}
 
 
 def escaped(key: str) -> str:
@@ -79,16 +96,42 @@ def _encode(value: Any, place: Place, tuples: list[Place]) -> Any:
         if kind is tuple:
             tuples.append(place)
         return items
-    if isinstance(value, SecretStr):
-        return {"$type": "SecretStr", "value": SecretStr(value.get_secret_value())}
     if isinstance(value, BaseException):
+        with suppress(InvalidValue):
+            if dataclasses.is_dataclass(value):
+                return _as_object(value)
         return _encode(repr(value), place, tuples)  # as LangGraph's own savers keep a node's error
-    if instance := _objects.take_apart(value):
-        name, members, notes = instance
-        return _typed(name, members) | {f"${note}": _note(content) for note, content in notes.items()}
+    if (encoded := _as_object(value)) is not None:
+        return encoded
+    notes = {}
+    with suppress(InvalidValue):  # half of its attributes would make a broken instance
+        notes = {f"${name}": encode(note) for name, note in _subclasses.notes(value).items()}
+    if isinstance(value, SecretStr):
+        return {"$type": "SecretStr", "value": SecretStr(value.get_secret_value())} | notes
+    if scalar := _libraries.take_apart(value):
+        return _typed(*scalar) | (notes if scalar[0] in _libraries.URLS else {})
     if scalar := _scalars.take_apart(value):
-        return _typed(*scalar)
-    return _encode(_as_base_type(value), place, tuples)
+        return _typed(*scalar) | notes
+    if not notes:
+        return _encode(_as_base_type(value), place, tuples)
+    plain = encode(_as_base_type(value))
+    return (plain if type(plain) is dict else {"$type": "sequence", "value": plain}) | notes
+
+
+def _as_object(value: Any) -> dict[str, Any] | None:
+    if (arguments := _constructors.arguments(value)) is not None:
+        return _typed(_classes.name_of(type(value)), arguments) | {"$call": True}
+    if (instance := _objects.take_apart(value)) is None:
+        return None
+    name, members, notes = instance
+    try:
+        encoded = _typed(name, members)
+    except InvalidValue:  # what a cached_property holds will be worked out again
+        needed = {key: member for key, member in members.items() if not _classes.is_cached(type(value), key)}
+        if len(needed) == len(members):
+            raise
+        encoded = _typed(name, needed)
+    return encoded | {f"${note}": _note(content) for note, content in notes.items()}
 
 
 def _as_base_type(value: Any) -> Any:
@@ -104,7 +147,8 @@ def _as_base_type(value: Any) -> Any:
         return SecretStr(str(value.get_secret_value()))
     raise InvalidValue(
         f"a {type(value).__name__} cannot be saved, and is never pickled; use plain data, a dataclass or a pydantic "
-        "model, or keep it out of checkpoints with an UntrackedValue channel or the run's context"
+        "model, or keep it out of checkpoints with an UntrackedValue channel or the run's context; if a class of yours "
+        "makes it in its constructor or a validator, pass that class to allow_constructor"
     )
 
 

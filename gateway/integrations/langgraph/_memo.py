@@ -15,11 +15,12 @@ from pydantic import BaseModel
 
 from gateway import Frozen
 from gateway.integrations.langgraph._codec import encode
+from gateway.integrations.langgraph._libraries import URLS
 from gateway.integrations.langgraph._scalars import IMMUTABLE
 
 _fields, _extra, _private = map(attrgetter, ("__dict__", "__pydantic_extra__", "__pydantic_private__"))
 _flatten = chain.from_iterable
-_LEAVES = (str, int, float, type(None), Enum, *IMMUTABLE)
+_LEAVES = (str, int, float, type(None), Enum, *IMMUTABLE, *URLS.values())
 
 
 class _Watch:

@@ -1,7 +1,8 @@
 """Instances of data classes as their fields, and back again.
 
 Loading never imports the module that a checkpoint names and never calls the class: it makes a bare instance of a
-pydantic model, dataclass or named tuple that the program has already defined, and sets its fields.
+data class that the program has already defined, and sets its fields. A data class is a pydantic model, a dataclass, a
+named tuple, or a class that offers its contents as they do.
 """
 
 import dataclasses
@@ -9,7 +10,6 @@ import sys
 from enum import Enum, Flag
 from functools import cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 from langchain_core import documents, messages
 from langgraph.store.base import Item, SearchItem
@@ -17,7 +17,8 @@ from langgraph.types import Send
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-Members = dict[str, Any]
+from gateway.integrations.langgraph import _classes
+from gateway.integrations.langgraph._classes import Members
 
 _WITH_SLOTS: dict[type, tuple[str, ...]] = {
     Send: Send.__slots__,
@@ -32,9 +33,6 @@ _SHORT_NAMED = {name: kind for name, kind in _MESSAGES.items() if isinstance(kin
 }
 _SHORT_NAMES = {kind: name for name, kind in _SHORT_NAMED.items()}
 
-_saved_here: WeakValueDictionary[str, type] = WeakValueDictionary()
-"""Classes defined inside a function can be found in no module."""
-
 
 def take_apart(value: Any) -> tuple[str, Members, Members] | None:
     """The class's name, the fields, and what else a pydantic model remembers."""
@@ -48,29 +46,34 @@ def take_apart(value: Any) -> tuple[str, Members, Members] | None:
         }
         return _SHORT_NAMES[kind], given | (value.__pydantic_extra__ or {}), {}
     if isinstance(value, BaseModel):
-        return _name(kind), *_model_members(value)
+        return _classes.name_of(kind), *_model_members(value)
+    if _is_v1_model(kind):
+        return _classes.name_of(kind), *_v1_model_members(value)
     if isinstance(value, Enum):
         members = {"value": value.value}
     elif kind in _WITH_SLOTS:
         members = {name: getattr(value, name) for name in _WITH_SLOTS[kind]}
     elif _is_named_tuple(kind):
         members = dict(zip(value._fields, value, strict=True))
+    elif isinstance(value, dict | list):
+        return None
     elif dataclasses.is_dataclass(kind):
         members = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
-        members |= {name: field for name, field in getattr(value, "__dict__", {}).items() if name[:2] != "__"}
+        members |= _classes.attributes(value)
+    elif _offers_its_contents(kind):
+        members = _classes.attributes(value)
     else:
         return None
-    return _name(kind), members, {}
+    return _classes.name_of(kind), members, {}
 
 
 def rebuild(name: str, members: Members, notes: Members) -> Any:
     """Raises LookupError unless the name is that of a data class that this program has defined."""
-    kind: Any = _SHORT_NAMED.get(name) or _in_modules(name) or _saved_here.get(name)
-    kind = kind or _in_modules(name.partition("[")[0])  # a generic model that is not specialised here yet
-    if kind is None:
-        raise LookupError
+    kind: Any = _SHORT_NAMED.get(name) or _classes.find(name)
     if issubclass(kind, BaseModel):
         return _model(kind, members, notes)
+    if _is_v1_model(kind):
+        return _v1_model(kind, members, notes)
     if issubclass(kind, Flag):
         return kind(members["value"])
     if issubclass(kind, Enum):
@@ -82,32 +85,35 @@ def rebuild(name: str, members: Members, notes: Members) -> Any:
         return _instance(kind, {slot: members.get(slot) for slot in _WITH_SLOTS[kind]})
     if dataclasses.is_dataclass(kind):
         return _dataclass(kind, members)
+    if _offers_its_contents(kind):
+        return _classes.fill(object.__new__(kind), members)
     raise LookupError
 
 
 def is_data_class(kind: type) -> bool:
-    return issubclass(kind, BaseModel | Enum) or _is_named_tuple(kind) or dataclasses.is_dataclass(kind)
+    tests = (_is_v1_model, _is_named_tuple, dataclasses.is_dataclass, _offers_its_contents)
+    return issubclass(kind, BaseModel | Enum) or any(test(kind) for test in tests)
+
+
+def _is_v1_model(kind: type) -> bool:
+    v1 = sys.modules.get("pydantic.v1")
+    return v1 is not None and issubclass(kind, v1.BaseModel)
+
+
+def _offers_its_contents(kind: type) -> bool:
+    """Whether it is like a model, is no secret's wrapper, and consists of nothing but its attributes."""
+    offers = issubclass(kind, Send | Item) or _classes.has_dump_method(kind)
+    if not offers or _classes.has_finaliser(kind) or hasattr(kind, "get_secret_value"):
+        return False
+    try:
+        object.__new__(kind)
+    except TypeError:  # a part of it is written in C
+        return False
+    return True
 
 
 def _is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_field_defaults")
-
-
-def _name(kind: type) -> str:
-    name = f"{kind.__module__}.{kind.__qualname__}"
-    _saved_here[name] = kind
-    return name
-
-
-def _in_modules(name: str) -> type | None:
-    steps = name.split(".")
-    for length in range(len(steps) - 1, 0, -1):
-        found: Any = sys.modules.get(".".join(steps[:length]))
-        for step in steps[length:]:
-            found = getattr(found, "__dict__", {}).get(step)  # not getattr(found, step), which a module can hook
-        if isinstance(found, type):
-            return found
-    return None
 
 
 @cache
@@ -118,11 +124,34 @@ def _defaults(kind: type[BaseModel]) -> Members:
 def _model_members(model: BaseModel) -> tuple[Members, Members]:
     fields, values = type(model).model_fields, model.__dict__
     members = {name: values[name] for name, field in fields.items() if name in values and not field.exclude}
-    notes = {
-        "unset": [place for place, name in enumerate(members) if name not in model.model_fields_set],
-        "private": dict(model.__pydantic_private__ or {}),
-    }
-    return members | (model.__pydantic_extra__ or {}), {name: note for name, note in notes.items() if note}
+    notes = _model_notes(members, model.model_fields_set, dict(model.__pydantic_private__ or {}))
+    return members | (model.__pydantic_extra__ or {}), notes
+
+
+def _v1_model_members(model: Any) -> tuple[Members, Members]:
+    excluded = {name for name, field in model.__fields__.items() if field.field_info.exclude is True}
+    members = {name: value for name, value in model.__dict__.copy().items() if name not in excluded}
+    private = {name: getattr(model, name) for name in model.__private_attributes__ if hasattr(model, name)}
+    return members, _model_notes(members, model.__fields_set__, private)
+
+
+def _model_notes(members: Members, given: set[str], private: Members) -> Members:
+    notes = {"unset": [place for place, name in enumerate(members) if name not in given], "private": private}
+    return {name: note for name, note in notes.items() if note}
+
+
+def _given(members: Members, notes: Members) -> set[str]:
+    unset = notes.get("unset", ())
+    return {name for place, name in enumerate(members) if place not in unset}
+
+
+def _v1_model(kind: Any, members: Members, notes: Members) -> Any:
+    absent = {name: field for name, field in kind.__fields__.items() if name not in members and not field.required}
+    values = members | {name: field.get_default() for name, field in absent.items()}
+    model = _instance(kind, {"__dict__": values, "__fields_set__": _given(members, notes)})
+    model._init_private_attributes()
+    stored = notes.get("private", {})
+    return _classes.fill(model, {name: stored[name] for name in kind.__private_attributes__ if name in stored})
 
 
 def _model(kind: type[BaseModel], members: Members, notes: Members) -> BaseModel:
@@ -132,11 +161,7 @@ def _model(kind: type[BaseModel], members: Members, notes: Members) -> BaseModel
             values[name] = members[name]
         elif not field.is_required():
             values[name] = field.get_default(call_default_factory=True, validated_data=values)
-    unset = notes.get("unset", ())
-    slots: Members = {
-        "__dict__": values,
-        "__pydantic_fields_set__": {name for place, name in enumerate(members) if place not in unset},
-    }
+    slots: Members = {"__dict__": values, "__pydantic_fields_set__": _given(members, notes)}
     if not kind.__pydantic_root_model__:
         extra = {name: member for name, member in members.items() if name not in values}
         slots["__pydantic_extra__"] = extra if kind.model_config.get("extra") == "allow" else None
@@ -166,13 +191,14 @@ def _dataclass(kind: Any, members: Members) -> Any:
             values[field.name] = field.default_factory()
         elif field.default is not dataclasses.MISSING:
             values[field.name] = field.default
-    instance = _instance(kind, values)
-    getattr(instance, "__dict__", {}).update(others)
-    return instance
+    return _classes.fill(_instance(kind, values), others)
 
 
 def _instance(kind: type, attributes: Members) -> Any:
-    instance: Any = object.__new__(kind)
+    base: Any = object
+    if issubclass(kind, BaseException):
+        base = next(built_in for built_in in kind.__mro__ if built_in.__module__ == "builtins")
+    instance = base.__new__(kind)
     for name, value in attributes.items():
         object.__setattr__(instance, name, value)
     return instance

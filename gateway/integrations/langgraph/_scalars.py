@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
@@ -16,18 +17,18 @@ from pydantic import SecretBytes, SecretStr
 Members = dict[str, Any]
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
-_ADDRESSES = [
+ADDRESSES = [
     getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Interface", "Address", "Network")
 ]
-_AS_TEXT = (UUID, Decimal, complex, *_ADDRESSES)
+_AS_TEXT = (UUID, Decimal, complex, *ADDRESSES)
 
-IMMUTABLE = (bytes, date, time, timedelta, timezone, ZoneInfo, PurePath, re.Pattern, *_AS_TEXT)
+IMMUTABLE = (bytes, date, time, timedelta, timezone, ZoneInfo, PurePath, re.Pattern, Fraction, *_AS_TEXT)
 
 
 def take_apart(value: Any) -> tuple[str, Members] | None:
     """A type's name and members, the chief one under `value`: redaction reads that as the value of the outer key."""
-    if isinstance(value, bytes | bytearray):
-        return "bytes" if isinstance(value, bytes) else "bytearray", _as_text(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "bytearray" if isinstance(value, bytearray) else "bytes", _as_text(bytes(value))
     if isinstance(value, SecretBytes):
         members = _as_text(value.get_secret_value())
         return "SecretBytes", members | {"value": SecretStr(members["value"])}
@@ -36,22 +37,22 @@ def take_apart(value: Any) -> tuple[str, Members] | None:
     if isinstance(value, deque):
         return "deque", {"value": list(value), "maxlen": value.maxlen}
     if isinstance(value, datetime | time):
-        zone = {"zone": value.tzinfo, "fold": value.fold} if isinstance(value.tzinfo, ZoneInfo) else {}
-        return "datetime" if isinstance(value, datetime) else "time", {"value": value.isoformat(), **zone}
+        return "datetime" if isinstance(value, datetime) else "time", _moment_members(value)
     if isinstance(value, date):
         return "date", {"value": value.isoformat()}
     if isinstance(value, timedelta):
         return "timedelta", {"value": [value.days, value.seconds, value.microseconds]}
     if isinstance(value, timezone):
-        return "timezone", {"value": value.utcoffset(None)}
+        return "timezone", {"value": value.utcoffset(None)} | ({"name": value.tzname(None)} if _is_named(value) else {})
+    if isinstance(value, Fraction):
+        return "Fraction", {"value": [value.numerator, value.denominator]}
     if isinstance(value, ZoneInfo):
         return "ZoneInfo", {"value": value.key}
     if isinstance(value, PurePath):
-        return "Path" if isinstance(value, Path) else type(value).__name__, {"value": str(value)}
+        pure = "PureWindowsPath" if isinstance(value, PureWindowsPath) else "PurePosixPath"
+        return "Path" if isinstance(value, Path) else pure, {"value": str(value)}
     if isinstance(value, re.Pattern):
         return "Pattern", {"value": value.pattern, "flags": value.flags}
-    if type(value).__module__ == "numpy" and value.dtype.kind in "biufcSU":
-        return "ndarray" if type(value).__name__ == "ndarray" else "numpy", _array(value)
     return next(((kind.__name__, {"value": str(value)}) for kind in _AS_TEXT if isinstance(value, kind)), None)
 
 
@@ -63,7 +64,7 @@ def split_at_surrogates(text: str) -> list[str | int]:
     return [ord(piece) if number % 2 else piece for number, piece in enumerate(_SURROGATE.split(text))]
 
 
-def _as_text(data: bytes | bytearray) -> Members:
+def _as_text(data: bytes) -> Members:
     """Not base64, in which a secret would pass unseen."""
     try:
         return {"value": data.decode()}
@@ -71,8 +72,15 @@ def _as_text(data: bytes | bytearray) -> Members:
         return {"value": data.decode("latin-1"), "binary": True}
 
 
-def _array(array: Any) -> Members:
-    return {"value": array.tolist(), "dtype": array.dtype.str, "shape": list(array.shape)}
+def _is_named(zone: Any) -> bool:
+    return isinstance(zone, timezone) and zone.tzname(None) != timezone(zone.utcoffset(None)).tzname(None)
+
+
+def _moment_members(moment: datetime | time) -> Members:
+    """Of any other kind of zone, the text has the offset."""
+    if isinstance(moment.tzinfo, ZoneInfo) or _is_named(moment.tzinfo):
+        return {"value": moment.isoformat(), "zone": moment.tzinfo, "fold": moment.fold}
+    return {"value": moment.isoformat()} | ({"fold": 1} if moment.fold else {})
 
 
 def _bytes(value: str, binary: bool = False) -> bytes:
@@ -80,24 +88,18 @@ def _bytes(value: str, binary: bool = False) -> bytes:
 
 
 def _moment(kind: type[datetime | time]) -> Callable[..., datetime | time]:
-    def build(value: str, zone: ZoneInfo | None = None, fold: int = 0) -> datetime | time:
+    def build(value: str, zone: ZoneInfo | timezone | None = None, fold: int = 0) -> datetime | time:
         moment = kind.fromisoformat(value)
-        return moment if zone is None else moment.replace(tzinfo=zone, fold=fold)
+        return moment.replace(tzinfo=zone or moment.tzinfo, fold=fold)
 
     return build
-
-
-def _ndarray(value: Any, dtype: str, shape: list[int]) -> Any:
-    import numpy
-
-    return numpy.array(value, dtype).reshape(shape)
 
 
 def _from_value(kind: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda value: kind(value)
 
 
-_TAKE_ONE_VALUE = (float, set, frozenset, timezone, ZoneInfo, Path, PurePosixPath, PureWindowsPath, SecretStr)
+_TAKE_ONE_VALUE = (float, set, frozenset, ZoneInfo, Path, PurePosixPath, PureWindowsPath, SecretStr)
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: _from_value(kind) for kind in (*_TAKE_ONE_VALUE, *_AS_TEXT)},
@@ -113,7 +115,6 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "date": _from_value(date.fromisoformat),
     "timedelta": lambda value: timedelta(*value),
     "Pattern": lambda value, flags: re.compile(value, flags),
-    "ndarray": _ndarray,
-    "numpy": lambda **members: _ndarray(**members)[()],
+    "timezone": lambda value, name=None: timezone(value) if name is None else timezone(value, name),
+    "Fraction": lambda value: Fraction(*map(int, value)),
 }
-"""By name, a function of the members. Nothing else is called to load one."""
