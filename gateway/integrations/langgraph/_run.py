@@ -1,6 +1,7 @@
 """One run's hold on its thread. Two runs in one process hold different leases, as two processes would."""
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -28,6 +29,8 @@ _WRITERS_KEPT = 32
 _by_control: WeakValueDictionary[tuple[int, str], WeakSet["Run"]] = WeakValueDictionary()
 """For nodes whose config was copied before the saver saw it, as happens when the thread id is not a str."""
 _joining = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not find it held by a thread that it does not have
+    os.register_at_fork(before=_joining.acquire, after_in_parent=_joining.release, after_in_child=_joining.release)
 
 
 @dataclass

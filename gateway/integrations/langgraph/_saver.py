@@ -166,7 +166,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        written, run = _written(config, writes, task_id, task_path), self._holder(config)
+        written, run = _written(config, writes, task_id, task_path), self._holder(config, create=True)
         if run.steps.hold(written, config):
             wait([written.sent], _steps.PATIENCE)
             if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
@@ -231,7 +231,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             await asyncio.wait([sent], timeout=_steps.PATIENCE)  # not in a thread, which the `put` may need
             if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
                 return await sent
-        return await off_loop(lambda: self._holder(config).attach(written))
+        return await off_loop(lambda: self._holder(config, create=True).attach(written))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -253,13 +253,13 @@ class GatewaySaver(BaseCheckpointSaver[int]):
     def _own(self, thread_id: Any) -> Thread:
         return Thread(self._callers.client, str(thread_id))
 
-    def _holder(self, config: RunnableConfig) -> Run:
+    def _holder(self, config: RunnableConfig, *, create: bool = False) -> Run:
         """A write outside a run, such as `update_state`, takes the lease for itself."""
         if run := Run.of(config):
             return run
         if is_run(config):  # taking the lease again would let a fenced run carry on
             raise ConfigurationError("this run never read its thread through the saver; check LangGraph's version")
-        return Run(self._callers.thread(config), create=not _place(config)[1])
+        return Run(self._callers.thread(config), create=create or not _place(config)[1])
 
 
 def _place(config: RunnableConfig) -> tuple[str, str | None]:
