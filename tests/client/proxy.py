@@ -18,6 +18,8 @@ class Exchange:
     path: str
     headers: dict
     body: bytes = field(repr=False)
+    port: int = 0
+    """The caller's, which tells its connections apart."""
     answer: tuple | None = None
     """Status, headers and body. If `before` sets it, the request goes no further."""
 
@@ -29,7 +31,7 @@ class Exchange:
 class Proxy:
     """`before` and `after` are called with each `Exchange`, on either side of passing it on."""
 
-    def __init__(self, target, tls=None):
+    def __init__(self, target, tls=None, *, keep_alive=False):
         self.target = target
         self.seen = []
         self.passed_back = {"content-type", "retry-after", "gateway-echo"}
@@ -38,6 +40,7 @@ class Proxy:
 
         class Handler(BaseHTTPRequestHandler):
             disable_nagle_algorithm = True
+            protocol_version = "HTTP/1.1" if keep_alive else "HTTP/1.0"
 
             def do_GET(self):
                 with suppress(Drop, ConnectionError):
@@ -89,7 +92,7 @@ class Proxy:
     def _serve(self, handler):
         headers = {name.lower(): value for name, value in handler.headers.items()}
         body = handler.rfile.read(int(headers.get("content-length", 0)))
-        exchange = Exchange(handler.command, handler.path, headers, body)
+        exchange = Exchange(handler.command, handler.path, headers, body, handler.client_address[1])
         self.seen.append(exchange)
         self.before(exchange)
         exchange.answer = exchange.answer or self.forward(exchange)

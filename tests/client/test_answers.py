@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from gateway import GatewayError, InvalidValue, Unavailable
+from tests.client.proxy import Proxy
 from tests.client.support import ASSESS
 
 
@@ -29,7 +30,19 @@ def test_another_requests_answer_is_dropped_and_the_call_is_made_again(through_p
     assert through_proxy(retries=1).inspect("b").state == "mine"
 
 
-def test_so_is_another_requests_refusal_and_its_export(through_proxy, proxy):
+@pytest.mark.parametrize("kind", ["http", "async"])
+def test_its_connection_is_not_used_again(gateway, make, kind):
+    with Proxy(gateway.url, keep_alive=True) as proxy:
+        client = make(kind, proxy.url)
+        client.start("t", 0)
+        proxy.answer("/t", 200, b"{}", {"gateway-echo": "-"})
+        client.view("t")
+        client.close()
+    first, crossed, again = (exchange.port for exchange in proxy.seen)
+    assert first == crossed != again
+
+
+def test_another_requests_refusal_and_export_are_dropped_too(through_proxy, proxy):
     client = through_proxy("ida", ["agent", "auditor"], retries=0)
     proxy.answer("/resume-tokens", 404, b'{"code": "task_not_found"}', {"gateway-echo": "-"})
     with pytest.raises(Unavailable, match="another request"):
