@@ -1,5 +1,6 @@
 """Checks each thing that a gateway depends on, apart from the others. It migrates nothing, and logs no event."""
 
+import json
 import os
 import stat
 import time
@@ -16,6 +17,8 @@ from gateway.model.encoding import Clock, from_timestamp
 from gateway.model.errors import ConfigurationError, GatewayError, IntegrityError, RollbackDetected
 from gateway.model.events import Event
 from gateway.policy.runtime.engine import PolicyEngine
+from gateway.policy.runtime.files import DATA, unpack
+from gateway.redaction.scanner import Scanner
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.service.admin import key_lifecycle
 from gateway.service.core import commit
@@ -121,6 +124,16 @@ def _policy(settings: Settings, _: Clock) -> _Said:
     with PolicyEngine(settings.policy) as engine:
         require_a_refusal(engine)
         yield "ok", f"OPA refuses a request with no caller, under policy {engine.last_digest}"
+        source = engine.source(engine.last_digest or "")  # a remote OPA's is not ours to see
+    if source is not None:
+        yield from _escrow(settings, json.loads(unpack(source).get(DATA, b"{}")).get("escrow"))
+
+
+def _escrow(settings: Settings, terms: object) -> _Said:
+    """Policy cannot know which kinds the redactor has, and a misspelt one would keep nothing."""
+    kinds = terms.get("kinds") if isinstance(terms, dict) else None
+    if isinstance(kinds, list) and (unknown := sorted(set(map(str, kinds)) - Scanner(settings.redaction).kinds)):
+        yield "warning", f"escrow names kinds that redaction never finds: {', '.join(unknown)}; correct data.json"
 
 
 def _identity(settings: Settings, clock: Clock) -> _Said:

@@ -48,11 +48,14 @@ def test_one_run_names_every_fault(folder):
     assert "broken.rego" in found["policy"][1]
 
 
-def test_it_finds_a_lost_witness_and_an_unfinished_rotation(own_gateway):
+def test_it_finds_a_lost_witness_an_unfinished_rotation_and_a_misspelt_kind(own_gateway):
     own_gateway.client().start("t", 1)
     own_gateway.verify()
+    own_gateway.add_policy_data(escrow={"kinds": ["password", "url_pasword"], "seconds": 60})
     cli("keys", "rotate", "--config", own_gateway.folder)
-    assert "keys rewrap" in troubles(own_gateway.folder, 0)["data keys"][1]
+    found = troubles(own_gateway.folder, 0)
+    assert "keys rewrap" in found["data keys"][1]
+    assert "never finds: url_pasword;" in found["policy"][1]
     shutil.rmtree(own_gateway.folder / "keys" / "witness")
     assert "restore acknowledge" in troubles(own_gateway.folder, 1)["logs"][1]
 
