@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
@@ -63,14 +63,6 @@ def _attach(run: Run, found: CheckpointTuple, place: tuple[str, str], paths: dic
 
 
 def _put(run: Run, found: CheckpointTuple, checkpoint_ns: str) -> None:
-    checkpoint = found.checkpoint
-    checkpoint["channel_versions"] = _numbered(checkpoint["channel_versions"])
-    checkpoint["versions_seen"] = {node: _numbered(seen) for node, seen in checkpoint["versions_seen"].items()}
     parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
     metadata = {key: value for key, value in found.metadata.items() if key != "writes"}
-    run.put(checkpoint_ns, parent, checkpoint, metadata)
-
-
-def _numbered(versions: dict[str, Any]) -> dict[str, Any]:
-    """Those savers write a count and a random suffix as text. LangGraph could not compare that with our numbers."""
-    return {channel: int(str(version).partition(".")[0] or 0) for channel, version in versions.items()}
+    run.put(checkpoint_ns, parent, found.checkpoint, metadata)

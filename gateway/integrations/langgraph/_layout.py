@@ -59,11 +59,21 @@ class StateWriter:
 
 def _bookkeeping(checkpoint: base.Checkpoint) -> Any:
     rest: dict[str, Any] = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
-    rest["versions"] = _marked(rest.pop("channel_versions"))
-    rest["seen"] = _marked({node: _marked(seen) for node, seen in rest.pop("versions_seen").items()})
+    rest["versions"] = _marked(_numbered(rest.pop("channel_versions")))
+    rest["seen"] = _marked({node: _marked(_numbered(seen)) for node, seen in rest.pop("versions_seen").items()})
     if rest.get("updated_channels"):
         rest["updated"] = list(_marked(dict.fromkeys(rest.pop("updated_channels"))))
     return encode(rest)
+
+
+def _numbered(versions: Mapping[str, Any]) -> dict[str, Any]:
+    """Other savers write a count and a random suffix as text. LangGraph could not compare that with our numbers."""
+
+    def number(version: Any) -> Any:
+        count = (version.partition(".")[0] or "0") if isinstance(version, str) else ""
+        return int(count) if count.isdecimal() else version
+
+    return {channel: number(version) for channel, version in versions.items()}
 
 
 def _read_bookkeeping(stored: Checkpoint) -> dict[str, Any]:

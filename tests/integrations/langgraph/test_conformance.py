@@ -3,9 +3,10 @@ import asyncio
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.memory import InMemorySaver
 
 from gateway.integrations.langgraph import GatewaySaver
-from tests.integrations.langgraph.support import THREAD, on
+from tests.integrations.langgraph.support import THREAD, chain, on
 
 
 @pytest.mark.parametrize("over", ["local", "async http"])
@@ -29,3 +30,12 @@ def test_writes_may_come_before_a_threads_first_checkpoint(saver):
     saver.put_writes(on(checkpoint_id=checkpoint["id"]), [("log", 1)], "task")
 
     assert saver.get_tuple(saver.put(THREAD, checkpoint, {}, {})).pending_writes == [("task", "log", 1)]
+
+
+def test_a_checkpoint_put_straight_from_another_saver_can_be_run_on(saver):
+    other = InMemorySaver()
+    chain(other, options={"interrupt_before": ["b"]}).invoke({"log": []}, THREAD)
+    found = other.get_tuple(THREAD)
+    saver.put(THREAD, found.checkpoint, found.metadata, {})
+
+    assert chain(saver).invoke(None, THREAD) == {"log": ["a", "b"]}
