@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gateway.redaction import extents, names, values
+from gateway.redaction import expressions, extents, names, public, spelling, values
 from gateway.redaction.engine import Detector, Span, Subject, any_of
 from gateway.redaction.extents import QUOTE, Extent
 from gateway.redaction.names import Expect, Meaning
@@ -25,12 +25,13 @@ _LINE_END = re.compile(rb"""[ \t]*+(?:[\r\n#]|\\++[nr]|\\*+"|\Z)""")
 _NEXT_SETTING = re.compile(rb" [\w.-]++=")
 _BLOCK = re.compile(rb"(?:[|>][+-]?)(?:\r?\n|\\++n) ++")
 _NEXT_LINE = re.compile(rb"(?:\s|\\++[nr]|```[a-z]*+)++")
-_LIST_START = re.compile(rb"""\[\s*+(?=\\*+["'])|(?:\r?\n|\\++n) *+- ++(?![\w-]++: )""")
+_LIST_START = re.compile(rb"""[\[(]\s*+(?=[bfr]{0,2}\\*+["'])|(?:\r?\n|\\++n) *+- ++(?![\w-]++: )""")
 _LIST_NEXT = re.compile(rb"""\\*+["'],\s*+(?=\\*+["'])|["']?(?:\r?\n|\\++n) *+- ++""")
 _WRAPPED = re.compile(rb"""\{\s*+\\*+["']value\\*+["']: *+""")
 _IDENTIFIER = re.compile(rb"[*&(\[{]*+[A-Za-z_]++!?|-?[0-9.]{1,3}")
 _DIGITS = re.compile(rb"[0-9]++(?![\w-]|\.[0-9])")
 _SIGNATURE_SCOPE = re.compile(rb"=[\w\[\]:]{16,64}+(?:/|%2F)20[0-9]{6}(?:/|%2F)")
+_COOKIE_START = re.compile(rb"[\w.\[\]-]++=")
 _LONGEST_ELEMENT = 4096
 
 
@@ -54,6 +55,8 @@ def value_after(subject: Subject, name: Extent, meaning: Meaning) -> Iterator[Sp
         return  # the quote closes a string that holds only the name, as in grep "password=" src
     if _SIGNATURE_SCOPE.match(text, name_end):
         return  # the scope of an AWS signature, in which only the key id is secret
+    if text[name_start:name_end] == b"token" and public.is_public_place(text, name_start):
+        return
     if link.lastgroup == "paired":
         start = name_end + len(link[0][:-1].rstrip(b"\\"))
     if link.lastgroup in ("paired", "cell"):
@@ -104,7 +107,7 @@ def _items(subject: Subject, start: int, meaning: Meaning) -> Iterator[Span]:
 def _header(subject: Subject, start: int, meaning: Meaning) -> Iterator[Span]:
     line = extents.bare(subject, start, extents.HEADER)
     parts = line.split(b" ", 2)
-    if extents.is_code(parts[0]) and b"=" not in parts[0]:
+    if expressions.is_expression(parts[0]) and not _COOKIE_START.match(parts[0]):
         return
     if meaning.expect is Expect.HEADER and b"=" not in b"".join(parts[:2]).rstrip(b"=.,;"):
         line = extents.trimmed(b" ".join(parts[: 1 if values.is_opaque(parts[0]) else 2]), b".,;")
@@ -118,7 +121,7 @@ def _header(subject: Subject, start: int, meaning: Meaning) -> Iterator[Span]:
 def _alone_on_its_line(subject: Subject, start: int, meaning: Meaning) -> Iterator[Span]:
     value = extents.bare(subject, start)
     is_entry = value.endswith(b":") or b"=" in value.rstrip(b"=")
-    if not is_entry and not extents.is_code(value) and _LINE_END.match(subject.text, start + len(value)):
+    if not is_entry and not expressions.is_expression(value) and _LINE_END.match(subject.text, start + len(value)):
         yield from values.secrets_in(value, meaning.doubted(), start)
 
 
@@ -140,10 +143,17 @@ def _unquoted(subject: Subject, place: Extent, start: int, meaning: Meaning) -> 
         or (_NEXT_SETTING.match(text, start + len(raw)) is not None and not raw.endswith(b","))
     )
     value = extents.trimmed(raw, b".,;:")
-    if not value or values.is_stand_in(raw) or extents.is_code(value) or (raw != value and extents.is_code(raw)):
+    if (
+        not value
+        or values.is_stand_in(raw)
+        or expressions.is_expression(value)
+        or (raw != value and expressions.is_expression(raw))
+    ):
         return
     if value.isdigit():
         is_secret = is_setting or values.is_secret_number(value, meaning)
+    elif not is_setting and not value.isalpha() and spelling.is_program_name(value):
+        is_secret = False
     elif values.is_gibberish(value):
         is_secret = True
     elif _IDENTIFIER.fullmatch(value):

@@ -29,10 +29,14 @@ def _inspect_table(subject: Subject, hit: Any) -> Iterator[Span]:
     end = text.find(b"\n", hit.start(), hit.start() + _LONGEST_HEADER)
     if end < 0:
         return
-    header = text[max(0, end - _LONGEST_HEADER) : end].rpartition(b"\n")[2].removeprefix(b"\xef\xbb\xbf").rstrip(b"\r")
+    above, _, header = text[max(0, end - _LONGEST_HEADER) : end].rpartition(b"\n")
+    header = header.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r")
     delimiter = max(_CELLS, key=header.count)
     labels = [cell.strip(b" *").decode(errors="replace") for _, cell in _cells(header, delimiter)]
     subject.work.spend(len(labels) / 4)
+    follows_a_row = above.rpartition(b"\n")[2].count(delimiter) == header.count(delimiter)
+    if follows_a_row and any(label.isdigit() for label in labels):
+        return  # a row of data that happens to hold a word such as `password`
     columns = names.columns(labels, names.meaning)
     while columns and (line := _LINE.match(text, end)):
         subject.work.spend(len(labels) / 8 + len(columns) / 2, size=16 * len(line[0]))

@@ -14,9 +14,9 @@ from gateway.redaction.names import Expect, Meaning
 Extent = tuple[int, int]
 
 QUOTE = r"""\\*["'`]"""
-OPENING = re.compile(rb"""(?:(?:SecretStr|Secret|String)\(|[bru]{1,2}(?=\\*["'])|@(?="))?(\\{0,31}+)(["'`])""")
+OPENING = re.compile(rb"""(?:(?:SecretStr|Secret|String)\(|[brufF]{1,2}(?=\\*["'])|@(?="))?(\\{0,31}+)(["'`])""")
 
-_ENDS_STRING = rb"""\\*+["'`](?:[\s,;:)}\]>.\\"']|\Z)"""
+_ENDS_STRING = rb"""\\*+["'`](?:[\s,;:)}\]>.\\"'`]|\Z)"""
 _WIDE_PUNCTUATION = rb"\xe2\x80|\xe3\x80|\xef\xbc"
 # A run of backslashes is always taken whole: looking ahead from each of them would take quadratic time.
 WORD = re.compile(
@@ -30,28 +30,12 @@ _NAME_BACKWARDS = re.compile(rb"(?:(?![nrt]\\|m[0-9;]*+\[\x1b)[\w.-])*+")
 _ENDING = re.compile(rf"{names.ENDING}(?![A-Za-z0-9_])".encode())
 _CLOSES_OUTER_STRING = re.compile(
     rb"""(?:\s|\\++[nrt])*+(?:[,:](?:\s|\\*+["']|[\[{]|[\w.+-]++\s*+[,}\]]|\Z)"""
-    rb"""|[}\]](?:[\s,}\]]|\\*+"|\Z)|\)(?:[\s,;.)]|\Z)|\+\s|\Z)"""
+    rb"""|[}\]](?:[\s,}\]]|\\*+"|\Z)|\)(?:[\s,;.)]|\Z)|\+\s|\.format\(|\Z)"""
 )
 _NEXT_FIELD = re.compile(rb"[&;,](?:amp;)?[A-Za-z_][\w.\[\]-]{0,40}+(?:=| [A-Za-z]++=)")
 _LINE_START = re.compile(rb"""(?:\A|\n|\\n|: ?\\*")[ \t>*-]*\Z""")
 _OPENERS = {b")": b"(", b"]": b"[", b"}": b"{", b">": b"<"}
-_CODE_NAME = rb"[A-Za-z_$][A-Za-z_]*+[0-9]{0,3}+[a-z_]*+"
-_CODE = re.compile(
-    rb"""
-      [*&!(\[{@]*+ (?:%s(?:\??\.|::|->))*+ %s (?:[(\[](?:[\w.,*=:\[\]()\\-]*+|.*["'].*) | <[A-Za-z_<>,\[\]]*+)  # a call
-    | [(\[]?[A-Za-z_]++[0-9]?(?:\??\.[A-Za-z_]++[0-9]?)++!?  # an attribute
-    | [(\[{].{0,2} | :\w++:.* | [0-9]?\*[a-z<]++ | [a-z_]++=(?:True|False|None|[a-z_]++) | \w++=["'].++
-    | (?:\$\{|\{\{|\$\(|<[A-Za-z%%]|=).*
-    """
-    % (_CODE_NAME, _CODE_NAME),
-    re.VERBOSE,
-)
 _LONGEST_QUOTED = 65_536
-
-
-def is_code(value: bytes) -> bool:
-    """An expression or template, or the start of one."""
-    return _CODE.fullmatch(value[:256]) is not None
 
 
 def starts_line(text: bytes, position: int) -> bool:

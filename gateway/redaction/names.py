@@ -14,6 +14,7 @@ class Expect(Enum):
 
     EVERYTHING = auto()  # and so is every member of it
     ANYTHING = auto()
+    SEED = auto()
     OPAQUE = auto()
     RANDOM = auto()
     DIGITS = auto()
@@ -47,6 +48,7 @@ PASSWORD = Meaning("password", Expect.ANYTHING)
 SECRET = Meaning("credential", Expect.ANYTHING)
 COOKIE = Meaning("cookie", Expect.OPAQUE)
 PRIVATE_KEY = Meaning("private_key", Expect.ANYTHING)
+MNEMONIC = Meaning("credential", Expect.SEED)  # also a memory aid, and an instruction's name
 _API_KEY = Meaning("api_key", Expect.ANYTHING)
 _TOKEN = Meaning("token", Expect.ANYTHING)
 _MAYBE = Meaning("credential", Expect.OPAQUE)
@@ -59,11 +61,12 @@ _BY_ENDING = {
         _set("requirepass masterauth storepass keypass sshpass bindpw rootpw recoverycode backupcode securityanswer"),
         PASSWORD,
     ),
-    **dict.fromkeys(_set("secret secretstring mnemonic seedphrase recoveryphrase totpseed otpseed"), SECRET),
+    **dict.fromkeys(_set("secret secretstring seedphrase recoveryphrase totpseed otpseed"), SECRET),
     **dict.fromkeys(_set("apikey secretkey accesskey authkey appkey"), _API_KEY),
     **dict.fromkeys(_set("privatekey privkey clientkeydata"), PRIVATE_KEY),
     **dict.fromkeys(_set("accesstoken refreshtoken authtoken apitoken"), _TOKEN),
     **dict.fromkeys(_set("credential codeverifier"), _MAYBE),
+    "mnemonic": MNEMONIC,
     "devicecode": Meaning("credential", Expect.RANDOM),
     **dict.fromkeys(_set("phpsessid jsessionid connectsid"), COOKIE),
     **dict.fromkeys(_set("cvv cvc securitycode"), Meaning("card_code", Expect.DIGITS)),
@@ -91,12 +94,12 @@ _SECRET_KEYS = _set(
     "webhook integration developer role write ingest functions storage preshared unseal recovery wallet security"
 )
 _HARMLESS_KEYS = _set(
-    "idempotency idempotence public pub publishable site primary foreign partition sort range hash row cache object "
-    "s3 file blob bucket routing dedup dedupe deduplication unique lookup group project issue business effect lock "
-    "message msg record item entity correlation request trace index composite natural surrogate shard map dict "
+    "idempotency idempotence anon public pub publishable site primary foreign partition sort range hash row cache "
+    "object s3 file blob bucket routing dedup dedupe deduplication unique lookup group project issue business effect "
+    "lock message msg record item entity correlation request trace index composite natural surrogate shard map dict "
     "translation i18n metric config setting start evaluated next last host kms verify verification task thread state "
-    "field column property event job queue redis order claim policy customer payment transaction document doc "
-    "after before verifying socket websocket step run checkpoint"
+    "field column property event job queue redis order claim policy customer payment transaction document doc after "
+    "before verifying socket websocket step run checkpoint"
 )
 _SECRET_TOKENS = _set(
     "access refresh auth api bearer id session security oauth bot private personal secret admin service app user "
@@ -106,7 +109,7 @@ _HARMLESS_TOKENS = _set(
     "page paging pagination next prev previous continuation continue cursor sync delta scroll marker start starting "
     "forward backward idempotency idempotence request client change resume lock fencing cancellation cancel max min "
     "eos bos pad unk sep cls mask stop special end first last input output total prompt completion reasoning cached "
-    "num per public publishable dedup version consistency concurrency correlation trace skip after before"
+    "num per public publishable trial dedup version consistency concurrency correlation trace skip after before"
 )
 _HARMLESS_PASSES = _set("boarding first second render day season forward backward single multi test tests")
 _IDENTIFIERS = _set(
@@ -116,9 +119,9 @@ _IDENTIFIERS = _set(
     "po encrypted image commit revision version timestamp"
 )
 _DESCRIPTIONS = _set(
-    "name names user username login email type kind url uri endpoint host hostname server domain path file region "
-    "scope scopes description title label format pattern enum example examples provider method algorithm alg issuer "
-    "audience at expires expiry expiration created updated status source env port model tenant project "
+    "href link print name names user username login email type kind url uri endpoint host hostname server domain path "
+    "file region scope scopes description title label format pattern enum example examples provider method algorithm "
+    "alg issuer audience at expires expiry expiration created updated status source env port model tenant project "
     "namespace required properties items schema note notes comment hint owner role mode realm cert certificate"
 )
 _GENERIC = _set("value values val data text content number no num nr plaintext raw current previous old new")
@@ -171,6 +174,8 @@ def _meaning(name: str) -> Meaning | None:
         parts.pop()
     if not parts or name.count(" ") > 4 or parts[0] in ("has", "is", "num", "max", "min", "public", "publishable"):
         return None
+    if parts[0] in ("next", "nuxt", "expo") and parts[1:2] == ["public"] and parts[-1] in ("key", "token"):
+        return None  # the framework copies these into every page
     plural = parts[-1].endswith("s") and not parts[-1].endswith(("ss", "creds"))
     if plural:
         parts[-1] = parts[-1][:-1]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gateway.redaction import extents, names, values
+from gateway.redaction import expressions, extents, names, values
 from gateway.redaction.engine import WORD_START, Detector, Span, Subject, after_escape
 from gateway.redaction.extents import QUOTE
 from gateway.redaction.names import Expect, Meaning
@@ -22,7 +22,7 @@ _ABOUT_SOMETHING_ELSE = re.compile(
     rb"arn|file|path|url|link|stored|saved|sent|expire[sd]?|valid|policy|and|but|so|page|cursor|reference|format)\b"
 )
 _TECHNICAL_TERM = re.compile(
-    rb"(?i)(?:sha|md|aes|utf|base|pbkdf|argon|pkcs|rfc|oauth|ipv|rsa|iso|[hre]s|x|ed)[#-]?[0-9]++[\w-]{0,12}"
+    rb"(?i)\(?(?:sha|md|socks|aes|utf|base|pbkdf|argon|pkcs|rfc|oauth|ipv|rsa|iso|[hre]s|x|ed)[#-]?[0-9]++[\w-]{0,12}\)?"
     rb"|[0-9]++(?:-[a-z]++)++"
 )
 _PREDICATE = re.compile(
@@ -30,7 +30,8 @@ _PREDICATE = re.compile(
     rb"|strong|secure|insecure|unsafe|simple|complex|random|private|unique|longer|shorter|better|secret|correct"
 )
 _WORD_WITH_DIGIT = re.compile(rb"[A-Za-z-]{4,}+[0-9]++(?:-[A-Za-z0-9]++)*+")
-_PASS_AS_NOUN = re.compile(rb"(?: is)? [^\s0-9]{0,32}+[0-9]")
+_PASS_AS_NOUN = re.compile(rb"(?: is)? (?!`(?:--|[a-z_]++=)|:)[^\s0-9]{0,32}+[0-9]")
+_BEFORE_A_VERB = re.compile(rb"(?i)(?:\b(?:to|can|may|must|should|please|you|we|not)|n't) \Z")
 _REACH = 72  # bytes between a name and its value
 
 
@@ -44,8 +45,10 @@ def _inspect(subject: Subject, hit: Any) -> Iterator[Span]:
     if meaning.expect is Expect.COOKIES and not is_flag:
         return
     name = text[name_start:name_end]
-    if name.lower() == b"pass" and not is_flag and not _PASS_AS_NOUN.match(text, name_end):
-        return
+    if name.lower() == b"pass" and not is_flag:
+        is_verb = _BEFORE_A_VERB.search(text, max(0, name_start - 12), name_start)
+        if is_verb or not _PASS_AS_NOUN.match(text, name_end):
+            return
     if space := _SPACE.match(text, name_end):
         start, value, quoted = _value_at(subject, space.end())
         if _follows_flag(value, meaning, quoted) if is_flag else _is_told(value, meaning):
@@ -58,7 +61,9 @@ def _inspect(subject: Subject, hit: Any) -> Iterator[Span]:
             return
         subject.work.spend(1)
         if (phrase := extents.phrase_after(name, text, link.end())).count(b" ") >= 3:
-            yield from values.secrets_in(phrase, meaning, link.end())
+            first = phrase.partition(b" ")[0]  # `the passphrase is not needed for this key` states none
+            if not (values.is_sentence(phrase) and (first == b"not" or first.endswith(b"ed"))):
+                yield from values.secrets_in(phrase, meaning, link.end())
             return
         start, value, quoted = _value_at(subject, link.end())
         is_direct = not between or between.startswith((b" for ", b" of ", b" on ", b" to "))
@@ -76,11 +81,13 @@ def _value_at(subject: Subject, start: int) -> tuple[int, bytes, bool]:
     """Where the value starts, the value, and whether it is in quotes."""
     if quoted := extents.quoted(subject, start):
         value = subject.text[slice(*quoted)]
-        return quoted[0], b"" if value.startswith(b" ") or extents.is_code(value) else value, True
+        return quoted[0], b"" if value.startswith(b" ") or expressions.is_expression(value) else value, True
     is_bold = subject.text.endswith(b"**", 0, start)
     raw = extents.bare(subject, start)
     value = extents.trimmed(raw, b".,;:?*" if is_bold else b".,;:?")
-    is_something_else = value.startswith(b"-") or b"://" in value or values.is_stand_in(raw) or extents.is_code(value)
+    is_something_else = (
+        value.startswith(b"-") or b"://" in value or values.is_stand_in(raw) or expressions.is_expression(value)
+    )
     return start, b"" if is_something_else else value, False
 
 

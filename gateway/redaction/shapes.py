@@ -29,6 +29,11 @@ def _is_unwordy(value: bytes) -> bool:
     return values.is_opaque(value) and not values.is_wordy(value) and not values.is_dummy_body(value)
 
 
+def _is_bearer(value: bytes) -> bool:
+    is_parameter = value.endswith(b"=") and value[:-1].replace(b"_", b"").isalpha() and value.islower()
+    return _is_unwordy(value) and not is_parameter and (len(value) >= 16 or not value.replace(b"-", b"").isalpha())
+
+
 def _is_basic(value: bytes) -> bool:
     try:
         decoded = binascii.a2b_base64(value + b"==").decode()
@@ -85,7 +90,9 @@ SHAPES = (
     Shape("url_password", r"""://[^\s/:"]*:[^\s"]*@""",
           r"""://[^\s/:"\[]*:([^\s"@\\]+(?:@[^\s"@/\\,']*)*)@[\w\[${<%/-]""",
           "postgres://app:«<a8>@<a8>»@db.example.com:5432/claims", _is_url_password),
-    Shape("url_password", r"://[\w-]+(?::x-oauth-basic|:)?@", r"://([\w-]{20,})(?::x-oauth-basic|:)?@",
+    Shape("url_password", r"://[\w-]+(?::x-oauth-basic|:)?@",
+          r"://\w+@[\w.-]*\.sentry\.io/|(?:ssh|enode|enrtree)://\w+@|"  # these users are public ids
+          r"://([\w-]{20,})(?::x-oauth-basic|:)?@",
           "https://«<h40>»@git.example.com/team/repo.git", _is_unwordy),
     Shape("url_password", r"@(?:tcp|unix)\(", rf"\w:({_CHAR}+)@(?:tcp|unix)\(", "app:«<a14>»@tcp(db:3306)/claims"),
     Shape("url_password", "oracle:thin:|sqlplus ", rf"(?:oracle:thin:|sqlplus (?:-\w+ )*)\w+/({_CHAR}+)@",
@@ -111,7 +118,7 @@ SHAPES = (
            "https://mainnet.infura.io/v3/«<h32>»"),
     # Header values met without their name
     Shape("authorization", "(?i:bearer)[ +]", r"(?i:bearer)[ +]+([\w.~+/|:-]{7,}[\w~+/-]=*)", "sent Bearer «<a40>».",
-          lambda value: _is_unwordy(value) and (len(value) >= 16 or not value.replace(b"-", b"").isalpha())),
+          _is_bearer),
     Shape("authorization", "(?:Basic|basic|BASIC)[ +][A-Za-z][a-z]*[A-Z0-9]", r"(?i:basic)[ +]([A-Za-z0-9+/]{6,}=*)",
           "sent Basic «YXBwOnNvbWV0aGluZw==»", _is_basic),
     # Commands and code

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from gateway.redaction import names, values
+from gateway.redaction import names, public, values
 from gateway.redaction.engine import WORD_START, Detector, Span, Subject, after_escape, any_of, compiled_set
 from gateway.redaction.token_formats import TOKEN_FORMATS, TokenFormat
 
@@ -45,7 +45,7 @@ def _is_something_else(subject: Subject, form: TokenFormat, start: int, end: int
     if form.stands == "alone":
         return before in (b"-", b"_") or names.is_identifier(names.label_before(text, start, subject.field))
     if form.kind == "jwt":
-        return text.endswith(_MAPBOX_PUBLIC, 0, start)
+        return text.endswith(_MAPBOX_PUBLIC, 0, start) or public.is_public(text[start:end])
     return (before.isalnum() or before in (b"-", b"_", b"+", b"/")) and _is_inside_blob(text, start, end)
 
 

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterator
 
+from gateway.redaction import expressions, prompts, public, spelling
 from gateway.redaction.engine import Span
 from gateway.redaction.names import Expect, Meaning
 
-_STAND_IN_WORD = re.compile(rb"[xX]{3,}+|Passwor[dt]|(?i:oauth[12])")
+_STAND_IN_WORD = re.compile(rb"[xX]{3,}+|Passwor[dt]|(?i:oauth[12])|\w?[xX]{6,}+|\w*EXAMPLE\w*|0x0[0-9a-fA-F]{1,7}")
 _STAND_IN = re.compile(  # tried only on values that hold more than letters and digits
     rb"""
     # Templates
       \$\{[^}]*+\}++ | \$\(.* | \$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++) | %[A-Z_]++% | __[A-Z_]++__
-    | [$\#]?\{\{.*\}\} | <[A-Za-z][\w .:/'-]*+> | <%.*%> | \[[A-Za-z _-]++\]
+    | [$\#]?\{\{.*\}\} | <[A-Za-z\x80-\xff][\w .:/'\x80-\xff-]*+> | <%.*%>
+    | </[\w /]*+> | "?<\|.*\|>"? | <> | \[[A-Za-z _-]++\]
     | (?:(?:%(?:\(\w++\))?[sr] | \#?\{[A-Za-z_.\[\]'"()!]*+[0-9]?\]?\}) (?:[:/@ ]|\\n)?)++
     # Masks and prompts
-    | [\w-]{0,16}?(?:\*{3,}+|\.{3}|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4}
-    | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+ | [\w/]++EXAMPLE(?:KEY)? | Passwor[dt]:
+    | [\w-]{0,16}?(?:\*{3,}+|\.{3,4}+|\xe2\x80\xa6|(?:\xe2\x80\xa2){3,}+)[\w-]{0,4}
+    | (?:[a-zA-Z]{2,10}[_-]){0,3}[xX_ -]{3,}+ | [\w/+.-]*EXAMPLE[\w/+=-]*+ | Passwor[dt]: | \*++[A-Z]++\*++
     | (?i:(?:[a-z]{2,6}[_-]){0,3}(?:your|insert|replace|enter)[_ -][a-z_ -]++ | [a-z_ -]*[_ -](?:here|placeholder))
     # References
     | (?:arn:aws|op://|vault:|env:|ref\+|secretref:|ssm:|sm://|file:|keyring:|@Microsoft\.KeyVault|ENC\[|!Ref\b).*
@@ -23,21 +25,20 @@ _STAND_IN = re.compile(  # tried only on values that hold more than letters and 
     | projects/[\w-]++/(?:secrets|locations)/.* | https://[\w-]++\.vault\.azure\.net/.*
     | (?:os\.environ|os\.getenv|process\.env|System\.getenv|ENV\[).*
     | (?:secrets|var|env|settings|config)\.[A-Za-z_.]++
-    | (?:[A-Z][A-Z0-9]*+_)++(?:PASS(?:WORD|WD|PHRASE)?|PWD|SECRET|TOKEN|KEY|CREDENTIALS?)
-    | (?:~|\.\.?)?(?:/\.?[a-z_][a-z0-9_.-]*+){2,}+ | [~.]/[\w./-]++
-    # What is public: this gateway's ids, publishable and public keys, certificates
-    | (?:ck|ev|ap)_[0-9a-f]{24}
-    | (?:pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|ssh-(?:rsa|ed25519)\ |ecdsa-sha2-)[^\n]*
-    | -----BEGIN\ (?:CERTIFICATE|(?:RSA\ )?PUBLIC\ KEY).*
+    | (?:[A-Z][A-Z0-9]*+_)++(?:PASS(?:WORD|WD|PHRASE)?|PWD|SECRET|TOKEN|KEY(?:_ID)?|CREDENTIALS?)
+    | (?:~|\.\.?)?(?:/\.?[a-z_][a-z0-9_.-]*+){2,}+ | [~.]/[\w./-]++ | [a-z_./-]+\.(?:pem|key|json|p12|pfx)
+    # Types and versions
+    | \((?:[Oo]ptional|[Rr]equired)\) | [LC]\{[A-Za-z_.]++\} | (?:Optional|Union)\[.* | [~^][0-9]++\.[0-9]++\.[0-9]++
     """,
     re.VERBOSE | re.DOTALL,
 )
 _NOT_SECRETS = frozenset(
     b"none null nil undefined true false yes no on off n/a na tbd todo empty unset set required optional string str "
-    b"text int integer number bool boolean bytes object any secretstr redacted hidden masked removed omitted "
-    b"placeholder example missing invalid incorrect wrong expired valid ok unknown enabled disabled default auto "
-    b"include omit same-origin bearer basic token key apikey api_key api-key value varchar changed unchanged reset "
-    b"updated correct provided configured present protected encrypted rotated revoked pending failed error".split()
+    b"always never function text int integer number bool boolean bytes object any secretstr redacted hidden masked "
+    b"removed omitted placeholder example missing invalid incorrect wrong expired valid ok unknown enabled disabled "
+    b"default auto include omit same-origin bearer basic token key apikey api_key api-key client_secret value varchar "
+    b"changed unchanged reset updated correct provided configured present protected encrypted rotated revoked pending "
+    b"failed error".split()
 )
 _FUNCTION_WORDS = frozenset(
     b"the a an to of for is are be must should your you not or and in with at least used this that it will enter "
@@ -56,8 +57,9 @@ _DIGEST = re.compile(rb"[0-9a-f]{64}")
 PHRASE = re.compile(rb"""[a-z]{2,12}+(?: [a-z]{2,12}+){2,23}+(?=[.,]?(?:[\r\n"'\\]|\Z))""")
 _NOT_OPAQUE = re.compile(
     rb"https?://.*|0x[0-9a-fA-F]{40}|\d{4}-\d\d-\d\d.*|[\w.+-]++@[a-z0-9-]++(?:\.[a-z]{2,}+)++|[\d.,:-]{1,15}"
+    rb"|(?i:(?:(?:sha|md|aes|utf|base|latin|pbkdf|argon|oauth)-?[0-9]{1,3}(?:\.0|[_-](?:gcm|cbc|crypt|encoded))?_?)++)"
 )
-_DUMMY = re.compile(rb"(?:[a-z]{0,6}[0-9]{0,2}[_-])?[xX_.-]++")
+_DUMMY = re.compile(rb"(?:[a-z]{0,6}[0-9]{0,2}[_-])?[xX_.-]++|(?:[A-Z]?[0X]{8,}+/?)++")
 _SEPARATORS = re.compile(rb"[_./:@ -]")
 _DIGIT, _UPPER, _LOWER = re.compile(rb"[0-9]"), re.compile(rb"[A-Z]"), re.compile(rb"[a-z]")
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~]")
@@ -65,11 +67,16 @@ _SCHEME = re.compile(
     rb"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws|oauth|dpop|splunk|sharedkey"
     rb"|[a-z]{1,16}-[a-z-]{0,16}(?:key|token))[ +]++"
 )
+_AUTH_PARAMETER = re.compile(rb"(?:realm|scope|error|[a-z]++(?:_[a-z]++)++)=")
 _SIGNED_PART = re.compile(rb"""(?i)(?:signature|response|oauth_token|token)=\\*["']?([\w+/%=.-]{8,}+)""")
 _COOKIE = re.compile(rb"""(?:^|[;,] *+)([^\s=;,]{1,80}+)=(?:\\*+")?([^\s;,"\\]++)""")
 _COOKIE_ATTRIBUTE = re.compile(rb"(?i)path|domain|expires|max-age|samesite|priority|_ga\w*|_gid|_fbp|lang|locale|tz")
 _SESSION_COOKIE = re.compile(rb"(?i)sess|sid|auth|token|[cx]srf|jwt|remember|login|secret|key")
 _CARD_DIGITS = re.compile(rb"[0-9](?:[ .-]?[0-9]){12,18}")
+_SEED_WORD = re.compile(rb"[a-z\x80-\xff]++")
+_LITTLE_WORDS = frozenset(b"a an the and or of to in on for is are my us we it".split())
+_FEWEST_SEED_WORDS = 9  # of twelve or more; a few missing ones can be guessed
+_ISSUED = ("api_key", "token")
 _SAMPLE = 512  # enough of a value to judge it by
 
 
@@ -78,7 +85,11 @@ def is_stand_in(value: bytes) -> bool:
     if value.lower() in _NOT_SECRETS or not value.strip(b" \t\r\n*.,:;-_?\"'\\()[]{}"):
         return True
     value = value[:_SAMPLE]
-    return (_STAND_IN_WORD if value.isalnum() else _STAND_IN).fullmatch(value) is not None
+    if public.is_public(value) or prompts.is_prompt(value):
+        return True
+    if value.isalnum():
+        return _STAND_IN_WORD.fullmatch(value) is not None
+    return _STAND_IN.fullmatch(value) is not None or expressions.is_template(value) or expressions.is_regex(value)
 
 
 def is_wordy(value: bytes) -> bool:
@@ -88,7 +99,7 @@ def is_wordy(value: bytes) -> bool:
 
 def is_dummy_body(body: bytes) -> bool:
     """What follows a token's prefix in documentation, or in an identifier that happens to share the prefix."""
-    if _DUMMY.fullmatch(body) or body.endswith(b"EXAMPLE"):
+    if _DUMMY.fullmatch(body) or body.endswith(b"EXAMPLE") or prompts.is_prompt(body):
         return True
     return _SEPARATORS.search(body) is not None and is_wordy(body) and not (_UPPER.search(body) and _LOWER.search(body))
 
@@ -99,7 +110,7 @@ def names_a_secret(identifier: bytes) -> bool:
 
 def is_gibberish(value: bytes) -> bool:
     """Letters that no identifier or word is made of."""
-    if len(value) < 8 or not value.isalpha() or names_a_secret(value):
+    if len(value) < 8 or not value.isalpha() or names_a_secret(value) or spelling.is_program_name(value):
         return False
     parts = _SYLLABLES.findall(value[:_SAMPLE])
     odd = sum(len(part) == 1 or not _VOWEL.search(part) for part in parts)
@@ -116,6 +127,8 @@ def is_opaque(value: bytes) -> bool:
     """Unlike anything that a person would write as a word, a name or a number."""
     value = value[:_SAMPLE]
     if len(value) < 6 or len(value.split()) > 1 or _NOT_OPAQUE.fullmatch(value) or is_stand_in(value):
+        return False
+    if spelling.is_program_name(value) or expressions.is_spelled_out(value):
         return False
     if is_wordy(value):  # hunter2 and Winter-Fox-42, but not db-prod-2
         if _SEPARATORS.search(value):
@@ -170,14 +183,15 @@ def _parts(value: bytes, meaning: Meaning) -> Iterator[tuple[int, int]]:
             yield start, len(value)
     elif meaning.kind != "password" and (scheme := _SCHEME.match(value)):
         rest = value[scheme.end() :]
-        if not is_stand_in(rest) and len(rest.split()) == 1 and (meaning.expect is Expect.HEADER or is_opaque(rest)):
+        is_credential = not is_stand_in(rest) and len(rest.split()) == 1 and not _AUTH_PARAMETER.match(rest)
+        if is_credential and (meaning.expect is Expect.HEADER or is_opaque(rest)):
             yield scheme.end(), len(value)
     elif _fits(value, meaning):
         yield 0, len(value)
 
 
 def _is_secret_cookie(name: bytes, value: bytes) -> bool:
-    if _COOKIE_ATTRIBUTE.fullmatch(name) or is_stand_in(value):
+    if _COOKIE_ATTRIBUTE.fullmatch(name) or is_stand_in(value) or value.startswith(b"${"):
         return False
     return (len(value) >= 4 and _SESSION_COOKIE.search(name) is not None) or (len(value) >= 12 and is_opaque(value))
 
@@ -186,14 +200,24 @@ def _is_seed_phrase(value: bytes) -> bool:
     return value.count(b" ") in (11, 23) and PHRASE.fullmatch(value) is not None
 
 
+def _is_seed(value: bytes) -> bool:
+    """A wallet's words, which unlike a sentence have no little words between them."""
+    words = _SEED_WORD.findall(value[:_SAMPLE].lower().replace("\u3000".encode(), b" "))
+    return len(words) >= _FEWEST_SEED_WORDS and (_is_seed_phrase(value) or _LITTLE_WORDS.isdisjoint(words))
+
+
 def _fits(value: bytes, meaning: Meaning) -> bool:
     match meaning.expect:
         case Expect.ANYTHING if meaning.kind == "password":
             is_message = is_sentence(value) and (value[:1].isupper() or _ABOUT_A_PASSWORD.search(value[:_SAMPLE]))
             return not (is_stand_in(value) or is_message)
         case Expect.ANYTHING:
+            if meaning.kind in _ISSUED and (len(value) < 3 or prompts.describes_a_key(value)):
+                return False
             is_name = b"/" in value and is_wordy(value)
             return not (is_name or is_stand_in(value) or (is_sentence(value) and not _is_seed_phrase(value)))
+        case Expect.SEED:
+            return _is_seed(value) or (len(value) >= 16 and is_opaque(value) and not is_wordy(value))
         case Expect.EVERYTHING:
             return bool(value)
         case Expect.OPAQUE:

@@ -150,6 +150,8 @@ class Walk:
         return dict(changes.get(key) or (key, member) for key, member in members.items())
 
     def _visit_list(self, items: list[Any], place: Place) -> list[Any]:
+        if place.meaning is names.MNEMONIC and len(items) >= 12:  # a wallet's seed, word by word
+            place = place._replace(meaning=names.SECRET)
         ids = self._suspects.ids
         suspects = [index for index, item in enumerate(items) if id(item) in ids]
         named = siblings.in_list(items, suspects, self._lookup)
