@@ -5,6 +5,7 @@ from gateway.client._client import AsyncClient, Client
 from gateway.client._effects import EffectContext
 from gateway.client._errors import EffectFailed, ResultNotStored, SchemaMismatch
 from gateway.client._history import atrim_history, trim_history
+from gateway.client._placeholders import PlaceholderWarning, find_placeholders
 from gateway.client._schema import Schema
 from gateway.client._secrets import Secrets, Vault
 from gateway.client._task import AsyncTask, Task
@@ -89,6 +90,7 @@ __all__ = [
     "LostEffect",
     "NotFound",
     "PendingAction",
+    "PlaceholderWarning",
     "PolicyUnavailable",
     "Pruned",
     "Published",
@@ -117,5 +119,6 @@ __all__ = [
     "Unavailable",
     "Vault",
     "atrim_history",
+    "find_placeholders",
     "trim_history",
 ]

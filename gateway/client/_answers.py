@@ -48,5 +48,6 @@ def _fits(call: Call, answer: Any) -> bool:
         return answer.key == call.path["key"]
     if isinstance(answer, EffectStart) and answer.grant is not None:
         claims = unverified_claims(answer.grant)
-        return bool(claims.get("task") == task_id and claims.get("effect_key") == call.fields["key"])
+        key = answer.earlier if answer.earlier in call.fields.get("earlier", ()) else call.fields["key"]
+        return bool(claims.get("task") == task_id and claims.get("effect_key") == key)
     return True

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from typing import Any
 
 from gateway.client._errors import EffectFailed, ResultNotStored
 from gateway.client._flows import Flow
+from gateway.client._placeholders import put_back
 from gateway.client._sender import hide
 from gateway.client._session import Session, check_id
 from gateway.model import jsonvalue, limits
 from gateway.model.errors import EffectUnknown, InvalidValue, TooLarge
-from gateway.model.responses import Effects, EffectStart, Redaction, Settled
+from gateway.model.responses import EffectStart, Redaction, Settled
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def settle(session: Session, task_id: str, key: str, status: str, result: Any, *
     settled: Settled = yield from session.call("settle_effect", path, hidden, status=status, **fields)
     redactions += settled.redactions
     yield from session.report(task_id, redactions)
-    return settled.model_copy(update={"result": session.secrets._reveal(settled.result), "redactions": redactions})
+    result = session.secrets._reveal(put_back(settled.result, settled.escrowed))
+    return settled.model_copy(update={"result": result, "redactions": redactions})
 
 
 class EffectRunner:
@@ -56,7 +59,7 @@ class EffectRunner:
         self._task_id = task_id
         self._lease = lease
         self._lock = threading.Lock()
-        self._running: set[str] = set()
+        self._running: Counter[str] = Counter()
         self._unsettled: dict[str, Any] = {}
         """Results of effects that ran here, until the gateway has them."""
 
@@ -67,13 +70,23 @@ class EffectRunner:
         if found:  # these placeholders stand for values
             options.pop("literal", None)
         fields = {name: value for name, value in options.items() if value} | {"key": key, "lease": self._lease}
-        start: EffectStart = yield from session.waiting(
-            wait, lambda: session.call("start_effect", {"task": self._task_id}, hidden, **fields)
-        )
+
+        def never_ran(start: EffectStart) -> Flow[None]:
+            if start.status == "started":
+                yield from self.settle(start.earlier or key, "failed", note="Cancelled before it was run.")
+
+        def ask() -> Flow[EffectStart]:
+            call = session.call("start_effect", {"task": self._task_id}, hidden, **fields)
+            start: EffectStart = yield session.runtime.to_the_end(call, never_ran)
+            return start
+
+        start = yield from session.waiting(wait, ask)
         return start.model_copy(update={"result": session.secrets._reveal(start.result)})
 
     def settle(self, key: str, status: str, result: Any = None, note: str | None = None) -> Flow[Settled]:
-        return settle(self._session, self._task_id, key, status, result, note=note, lease=self._lease)
+        flow = settle(self._session, self._task_id, key, status, result, note=note, lease=self._lease)
+        settled: Settled = yield self._session.runtime.to_the_end(flow, None)
+        return settled
 
     def perform(
         self,
@@ -83,6 +96,7 @@ class EffectRunner:
         reconcile: EffectFunction | None,
         wait: float,
         task_grant: str | None,
+        failures: tuple[type[BaseException], ...],
     ) -> Flow[Any]:
         check_id("key", key)
         for function in (run, reconcile or run):
@@ -90,19 +104,20 @@ class EffectRunner:
                 raise TypeError("run= and reconcile= take a function of one argument, not the result of calling it")
             if inspect.iscoroutinefunction(function) and not self._session.runtime.is_async:
                 raise TypeError("a blocking Task cannot run an async function; use AsyncClient")
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in failures):
+            raise TypeError("failed_on= takes exception classes, as in failed_on=[ConnectionRefusedError]")
         # A copy, so that what runs is what was decided, whatever happens to the caller's dict meanwhile.
         action, invoke = copy.deepcopy(action), self._session.runtime.invoke
         with self._alone(key):
             try:
                 start = yield from self.start(key, action, wait)
-            except EffectUnknown:
+            except EffectUnknown as unknown:
                 if key in self._unsettled:
                     return (yield from self._finish(key, self._unsettled[key]))
                 if reconcile is None:
                     raise
-                ledger: Effects = yield from self._session.call("list_effects", {"task": self._task_id})
-                entry = next(effect for effect in ledger.effects if effect.key == key)
-                found = yield invoke(reconcile, EffectContext(task_grant, entry.idempotency_key, copy.deepcopy(action)))
+                asked = EffectContext(task_grant, str(unknown.idempotency_key), copy.deepcopy(action))
+                found = yield invoke(reconcile, asked)
                 if found is not None:
                     return (yield from self._finish(key, found))
                 yield from self.settle(key, "failed", note="Reconciled: it did not happen.")
@@ -110,24 +125,42 @@ class EffectRunner:
             self._unsettled.pop(key, None)
             if start.status == "done":
                 return start.result
-            try:
-                result = yield invoke(run, EffectContext(start.grant, start.idempotency_key, action))
-            except EffectFailed as failure:
-                yield from self.settle(key, "failed", note=ascii(str(failure))[1:-1][: limits.NOTE_LENGTH] or None)
-                raise
-            return (yield from self._finish(key, result))
+            running = self._run(key, run, EffectContext(start.grant, start.idempotency_key, action), failures)
+            if inspect.iscoroutinefunction(run):
+                return (yield from running)
+            # A thread cannot be cancelled, so it goes on and records its outcome.
+            return (yield self._session.runtime.detached(self._counted(key, running)))
+
+    def _counted(self, key: str, flow: Flow[Any]) -> Flow[Any]:
+        with self._alone(key, already=True):
+            return (yield from flow)
+
+    def _run(
+        self, key: str, run: EffectFunction, effect: EffectContext, failures: tuple[type[BaseException], ...]
+    ) -> Flow[Any]:
+        try:
+            result = yield self._session.runtime.invoke(run, effect)
+        except EffectFailed as failure:
+            yield from self.settle(key, "failed", note=ascii(str(failure))[1:-1][: limits.NOTE_LENGTH] or None)
+            raise
+        except failures as failure:
+            if not isinstance(failure, GeneratorExit):
+                yield from self.settle(key, "failed", note=f"It raised {type(failure).__name__}.")
+            raise
+        return (yield from self._finish(key, result))
 
     @contextmanager
-    def _alone(self, key: str) -> Iterator[None]:
+    def _alone(self, key: str, *, already: bool = False) -> Iterator[None]:
         """Otherwise `reconcile` would find no trace of a run that is still under way, and start a second."""
         with self._lock:
-            if key in self._running:
+            if key in self._running and not already:
                 raise EffectUnknown("this effect is already running in this process; wait for that call to return")
-            self._running.add(key)
+            self._running[key] += 1
         try:
             yield
         finally:
-            self._running.discard(key)
+            with self._lock:
+                self._running -= Counter([key])
 
     def _finish(self, key: str, result: Any) -> Flow[Any]:
         self._unsettled[key] = result

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -166,6 +167,10 @@ class Runtime:
     """Run a flow in the background after a delay. What it returns has `cancel()`."""
     loop: Callable[[], object]
     """The event loop on which `later` would depend, if any."""
+    to_the_end: Callable[[Flow[Any], Callable[[Any], Flow[None]] | None], Any]
+    """Run a flow that a cancellation must wait for. After one, its result goes to the second argument."""
+    detached: Callable[[Flow[Any]], Any]
+    """Run a flow that goes on alone after a cancellation."""
 
 
 class _AsyncLock:
@@ -207,16 +212,11 @@ def _later_in_thread(delay: float, flow: Callable[[], Flow[None]]) -> threading.
     return timer
 
 
-_BACKGROUND: set[asyncio.Task[None]] = set()  # the loop itself keeps only weak references
+_BACKGROUND: set[asyncio.Task[Any]] = set()  # the loop itself keeps only weak references
 
 
 def _later_in_loop(delay: float, flow: Callable[[], Flow[None]]) -> asyncio.TimerHandle:
-    def begin() -> None:
-        job = asyncio.create_task(run_async(flow()))
-        _BACKGROUND.add(job)
-        job.add_done_callback(_BACKGROUND.discard)
-
-    return asyncio.get_running_loop().call_later(delay, begin)
+    return asyncio.get_running_loop().call_later(delay, lambda: _as_job(flow()))
 
 
 async def _invoke_off_loop(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -226,9 +226,46 @@ async def _invoke_off_loop(function: Callable[[Any], Any], argument: Any) -> Any
     return await result if inspect.isawaitable(result) else result
 
 
+def _as_job(flow: Flow[R]) -> asyncio.Task[R]:
+    job = asyncio.create_task(run_async(flow))
+    _BACKGROUND.add(job)
+    job.add_done_callback(_BACKGROUND.discard)
+    return job
+
+
+async def _despite_cancellation(flow: Flow[R], if_cancelled: Callable[[R], Flow[None]] | None) -> R:
+    job = _as_job(flow)
+    try:
+        return await asyncio.shield(job)
+    except asyncio.CancelledError:
+        with suppress(Exception):  # the cancellation is what the caller must hear of
+            result = await asyncio.shield(job)
+            if if_cancelled is not None:
+                await _despite_cancellation(if_cancelled(result), None)
+        raise
+
+
 def _invoke(function: Callable[[Any], Any], argument: Any) -> Any:
     return function(argument)
 
 
-THREADS = Runtime(False, time.sleep, threading.Lock, _invoke, _later_in_thread, lambda: None)
-ASYNCIO = Runtime(True, asyncio.sleep, _AsyncLock, _invoke_off_loop, _later_in_loop, asyncio.get_running_loop)
+THREADS = Runtime(
+    is_async=False,
+    sleep=time.sleep,
+    lock=threading.Lock,
+    invoke=_invoke,
+    later=_later_in_thread,
+    loop=lambda: None,
+    to_the_end=lambda flow, _: run_blocking(flow),
+    detached=run_blocking,
+)
+ASYNCIO = Runtime(
+    is_async=True,
+    sleep=asyncio.sleep,
+    lock=_AsyncLock,
+    invoke=_invoke_off_loop,
+    later=_later_in_loop,
+    loop=asyncio.get_running_loop,
+    to_the_end=_despite_cancellation,
+    detached=lambda flow: asyncio.shield(_as_job(flow)),
+)

@@ -9,6 +9,7 @@ from gateway.client._background import Draft, SaveQueue
 from gateway.client._effects import EffectFunction, EffectRunner
 from gateway.client._flows import Awaiting, Blocking, Flow, operation, run_async, run_blocking
 from gateway.client._long_lists import Snapshots
+from gateway.client._placeholders import put_back
 from gateway.client._schema import without
 from gateway.client._sender import Sender, attachment_items
 from gateway.client._session import Session
@@ -70,6 +71,7 @@ class BaseTask:
         self.instruction: str | None = None
         self.last_review: Review | None = None
 
+        self._escrowed: Mapping[str, str] = {}
         self._session = session
         self._ephemeral = ephemeral
         self._asked_scopes: Collection[str] | None = None
@@ -176,15 +178,17 @@ class BaseTask:
         run: EffectFunction,
         reconcile: EffectFunction | None = None,
         wait: float = 0,
+        failed_on: Collection[type[BaseException]] | type[BaseException] = (),
     ) -> Flow[Any]:
         """Do `action` once under `key`, and return its result as recorded. If it is done already, `run` is not called.
 
-        An exception from `run` leaves the outcome unknown, unless it is EffectFailed. The next attempt then calls
-        `reconcile`, which returns the result if the action happened and None if it did not; without one it raises
-        EffectUnknown. `wait` is how many seconds to wait for approval. A waiting snapshot is saved first.
+        An exception from `run` leaves the outcome unknown, unless it is EffectFailed or listed in `failed_on`. The next
+        attempt then calls `reconcile`, which returns the result if the action happened and None if it did not; without
+        one it raises EffectUnknown. `wait` is how many seconds to wait for approval. A waiting snapshot is saved first.
         """
         yield from self._queue.flush()
-        return (yield from self._effects.perform(key, action, run, reconcile, wait, self.grant))
+        failures = (failed_on,) if isinstance(failed_on, type) else tuple(failed_on)
+        return (yield from self._effects.perform(key, action, run, reconcile, wait, self.grant, failures))
 
     @operation
     def start_effect(
@@ -234,6 +238,13 @@ class BaseTask:
         summary: TaskSummary = yield from self._session.call("complete", {"task": self.id}, note=note, lease=self.lease)
         return summary
 
+    def put_back(self, checkpoint: Checkpoint) -> Checkpoint:
+        """A checkpoint of this task from `inspect` or `history`, with the values that escrow gave this resume."""
+        parts = ("state", "record", "metadata", "attachments") if self._escrowed else ()
+        return checkpoint.model_copy(
+            update={part: put_back(getattr(checkpoint, part), self._escrowed) for part in parts}
+        )
+
     def _create(self, state: Any, **fields: Any) -> Flow[None]:
         saved = yield from self._send(self._draft(state, **fields))
         assert saved.lease is not None
@@ -252,6 +263,7 @@ class BaseTask:
         if isinstance(checkpoint, Release):
             names += ["grant", "grant_expires_at", "scopes", "effects", "rejections", "acknowledged"]
             names += ["instruction", "last_review"]
+            self._escrowed = checkpoint.escrowed
         for name in names:
             setattr(self, name, getattr(checkpoint, name))
 

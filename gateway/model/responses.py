@@ -226,6 +226,7 @@ class EffectStart(Response):
     grant: str | None = Field(None, repr=False)
     grant_expires_at: datetime | None = None
     result: Any = Field(None, repr=False)
+    action_digest: str | None = Field(None, description="With `request_only`.")
     earlier: str | None = Field(None, description="The one of the `earlier` keys that this answer is about, if any.")
 
 

@@ -3,8 +3,17 @@ import threading
 
 import pytest
 
-from gateway import Denied, EffectFailed, EffectMismatch, EffectUnknown, InvalidValue, ResultNotStored
+from gateway import (
+    Denied,
+    EffectFailed,
+    EffectMismatch,
+    EffectUnknown,
+    InvalidValue,
+    ResultNotStored,
+    find_placeholders,
+)
 from gateway.model import limits
+from gateway.service.service import Service
 from tests.client.support import ASSESS, PAYMENT, eventually, never
 
 
@@ -158,3 +167,54 @@ def test_a_cancelled_async_effect_is_unknown_and_can_be_reconciled(gateway):
             return await task.effect("assess", ASSESS, run=never, reconcile=finds)
 
     assert asyncio.run(story()) == "found"
+
+
+def test_a_listed_exception_is_recorded_as_a_failure(client, task):
+    with pytest.raises(TimeoutError):
+        task.effect("k", ASSESS, run=times_out, failed_on=[TimeoutError])
+    assert statuses(client) == ["failed"]
+    with pytest.raises(TypeError, match="exception classes"):
+        task.effect("k", ASSESS, run=never, failed_on=["TimeoutError"])
+
+
+@pytest.mark.parametrize(("during", "status"), [("start_effect", "failed"), ("run", "done"), ("settle_effect", "done")])
+def test_a_cancellation_loses_no_outcome_that_is_known(gateway, monkeypatch, during, status):
+    reached, go_on, call = threading.Event(), threading.Event(), Service.call
+
+    def pause(at):
+        if at == during:
+            reached.set()
+            go_on.wait(60)
+
+    async def in_the_loop(_):
+        return "ran"
+
+    async def story():
+        async with gateway.async_client() as client:
+            task = await client.start("t", 1)
+            run = (lambda _: pause("run")) if during == "run" else in_the_loop
+            effect = asyncio.create_task(task.effect("k", ASSESS, run=run))
+            await asyncio.to_thread(reached.wait, 60)
+            effect.cancel()
+            asyncio.get_running_loop().call_later(0.1, go_on.set)
+            await asyncio.wait([effect])
+            assert effect.cancelled()
+            if during == "run":
+                await asyncio.to_thread(eventually, lambda: statuses(gateway.client()) == [status])
+
+    monkeypatch.setattr(Service, "call", lambda self, asked, *rest: pause(asked.route) or call(self, asked, *rest))
+    asyncio.run(story())
+    assert statuses(gateway.client()) == [status]
+
+
+def test_with_escrow_a_result_and_an_older_checkpoint_come_back_whole(own_gateway):
+    own_gateway.add_policy_data(escrow={"kinds": ["password"], "seconds": 60})
+    client, login = own_gateway.client(), {"password": "testpass" + "123"}
+    task = client.start("t", [login])
+    first = task.checkpoint_id
+    task.save([])
+    assert task.effect("k", ASSESS, run=lambda _: login) == login
+
+    older = client.inspect("t", first)
+    assert find_placeholders(older.state) == ["[0].password"]
+    assert client.resume("t").put_back(older).state == [login]

@@ -128,8 +128,9 @@ def test_a_forgotten_effect_with_the_same_action_stands_in_for_a_new_key(gateway
         task.start_effect("new", other, earlier=["old", "open"])
     assert unknown.value.effect_key == "open"
     task.settle_effect("open", "failed")
-    fresh = task.start_effect("new", other, earlier=["old", "open"])
-    assert (fresh.status, fresh.earlier) == ("started", None)
+    retry = task.start_effect("new", other, earlier=["old", "open"])
+    assert (retry.status, retry.earlier) == ("started", "open")
+    assert task.start_effect("new", other, earlier=["old"]).earlier is None
 
 
 def test_approvers_are_told_when_the_task_itself_has_run_the_action(gateway, task):

@@ -49,14 +49,16 @@ def go_back_to(task: OpenTask, record: dict[str, Any]) -> list[str]:
 def request(task: OpenTask, action: ActionRef, terms: RequestTerms | None = None) -> None:
     """Put an action before the approvers. Past the limits the oldest makes way, and must be asked for again.
 
-    It takes the place of another action that was asked for under the same key, unless someone has approved that.
+    Another action that was asked for under the same key leaves the inbox, but can still be approved by its digest.
     """
     record = task.authority
-    all_terms = (record.request_terms or {}) | ({action.digest: terms} if terms else {})
+    all_terms = record.request_terms or {}
+    if terms is not None:
+        for each in all_terms.values():
+            each.replaced = each.replaced or each.key == terms.key or None
+        all_terms[action.digest] = terms
     if all(ref.digest != action.digest for ref in record.requested):
-        approved = {approval.digest for approval in record.approvals}
-        replaced = {digest for digest, each in all_terms.items() if terms and each.key == terms.key} - approved
-        kept = [*(ref for ref in record.requested if ref.digest not in replaced), action][-limits.ACTIONS :]
+        kept = [*record.requested, action][-limits.ACTIONS :]
         while sum(all_terms[ref.digest].size for ref in kept if ref.digest in all_terms) > limits.REQUESTED_BYTES:
             del kept[0]
         record.requested = kept
@@ -117,9 +119,11 @@ def reopen(task: OpenTask, digest: str) -> None:
 def listed(task: OpenTask) -> list[ActionRef]:
     """What still awaits its outcome."""
     record, family = task.authority, task.family
+    replaced = {digest for digest, terms in (record.request_terms or {}).items() if terms.replaced}
+    replaced -= {approval.digest for approval in record.approvals}
     awaited = [
         *(ref for ref in record.declared if ledger.status_of(family, ref.digest) in (None, "unknown")),
-        *record.requested,
+        *(ref for ref in record.requested if ref.digest not in replaced),
         *(ref for ref in record.started if ledger.status_of(family, ref.digest) == "unknown"),
     ]
     rejected = {rejection.action.digest for rejection in record.rejections if not rejection.reopened}

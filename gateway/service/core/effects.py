@@ -59,7 +59,10 @@ def start_effect(work: UnitOfWork, ask: StartEffect) -> dict[str, Any]:
         work.only_asked = True
         unused = earlier is None or earlier.status == "failed"
         allowed = _decide(work, task, wanted, head | effect_facts(work, task, wanted), may_request=unused)
-        return answer | {"status": "approved" if allowed.decision.approvals else "ready"}
+        return answer | {
+            "status": "approved" if allowed.decision.approvals else "ready",
+            "action_digest": wanted.digest,
+        }
 
     request = work.retry_mac(family, task.uid, task.authority.generation, task.authority.epoch, key)
     if earlier is not None and _answer_was_lost(work, earlier, wanted, request):
@@ -114,14 +117,14 @@ def foreign() -> Denied:
 
 
 def _wanted(work: UnitOfWork, task: OpenTask, ask: StartEffect) -> Wanted:
-    """Under the key asked for, unless that has not been used and one of the `earlier` keys has run this action."""
+    """Under the key asked for, unless that has not been used and one of the `earlier` keys holds this action."""
     cleaner = Cleaner(work, task)
     digest, action = actions.with_digest(cleaner.field("action"))
     key, own = ask.key, ledger.find(task.family, ask.key)
-    if (own is None or own.status == "failed") and ledger.status_of(task.family, digest) in ("unknown", "done"):
-        entries = filter(None, (ledger.find(task.family, other) for other in ask.earlier))
-        alike = (entry for entry in entries if entry.action.digest == digest and entry.status != "failed")
-        key = next((entry.key for entry in alike if is_callers(work, task, entry, settling=False)), key)
+    if (own is None or own.status == "failed") and ledger.status_of(task.family, digest) is not None:
+        entries = filter(None, (ledger.find(task.family, other) for other in (key, *ask.earlier)))
+        alike = [one for one in entries if one.action.digest == digest and is_callers(work, task, one, settling=False)]
+        key = min(alike, key=lambda entry: entry.status == "failed").key if alike else key
     sent = {"name": ask.action.name, "arguments": ask.action.arguments}
     bound = not cleaner.redactions or escrow.stands_for(action, sent, cleaner.escrowed)
     # A handle is never literal: the action would share its digest, and so its approvals, with the real one.

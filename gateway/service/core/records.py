@@ -100,6 +100,8 @@ class RequestTerms(Record):
     """A keyed hash of its effect's key."""
     size: int
     literal: bool | None = None
+    replaced: bool | None = None
+    """Another action has been asked for under that key since."""
 
 
 class ApprovalRecord(Record):
