@@ -23,6 +23,8 @@ from gateway.integrations.langgraph import GatewaySaver, current_effect
 
 PAY, REFUSED = ({"name": "payments.send", "arguments": {"amount": amount}} for amount in (100, 200))
 LOOK = {"name": "claims.assess", "arguments": {}}
+TWO_CALLS = (("call_1", 10), ("call_2", 20))
+HALF_PAID = ("resumed", "in-code", "regenerated", "next-turn")
 
 called = set()
 
@@ -182,7 +184,7 @@ def use_every_method(agent, url, tokens):
     agent.close()
 
 
-def paying_graph(client, payments):
+def paying_graph(client, payments, calls=(("call_1", 1200),), *, direct=False):
     @tool
     def send_payment(amount: int) -> str:
         """Pay out a claim."""
@@ -190,12 +192,16 @@ def paying_graph(client, payments):
         return f"Paid {amount}."
 
     def ask(_):
-        call = {"name": "send_payment", "args": {"amount": 1200}, "id": "call_1"}
-        return {"messages": [AIMessage("", tool_calls=[call])]}
+        made = [{"name": "send_payment", "args": {"amount": amount}, "id": call_id} for call_id, amount in calls]
+        return {"messages": [AIMessage("", tool_calls=made)]}
+
+    def pay_in_code(_):
+        return {"messages": [AIMessage(pay.invoke({"amount": amount})) for _, amount in calls]}
 
     saver = GatewaySaver(client, strict=True)
+    pay = saver.guard(send_payment, action="payments.send")
     builder = StateGraph(MessagesState).add_node("ask", ask)
-    builder.add_node("tools", ToolNode([saver.guard(send_payment, action="payments.send")]))
+    builder.add_node("tools", pay_in_code if direct else ToolNode([pay]))
     return builder.add_edge(START, "ask").add_edge("ask", "tools").compile(checkpointer=saver)
 
 
@@ -220,11 +226,24 @@ def pay_with_langgraph(url, tokens):
     return payments
 
 
+def pay_half(url, tokens):
+    """Leaves each thread interrupted in a step that has made the first of its two payments."""
+    payments = []
+    with gateway.Client(url, tokens["agent"]) as client:
+        for name in HALF_PAID:
+            graph = paying_graph(client, payments, TWO_CALLS, direct=name == "in-code")
+            request = graph.invoke({"messages": [("user", "Settle it.")]}, thread(name))["__interrupt__"][0].value
+            client.acting_as(tokens["approver"]).approve(name, request["digest"])
+            assert "__interrupt__" in graph.invoke(Command(resume=True), thread(name))
+    assert [amount for amount, _ in payments] == [10] * len(HALF_PAID)
+
+
 def main(url, tokens):
     use_every_method(Watched(gateway.Client(url, tokens["blocking"]["agent"])), url, tokens["blocking"])
     with asyncio.Runner() as runner:
         use_every_method(Watched(gateway.AsyncClient(url, tokens["async"]["agent"]), runner), url, tokens["async"])
     payments = pay_with_langgraph(url, tokens["langgraph"])
+    pay_half(url, tokens["langgraph"])
     files = [module.__file__ for name, module in sys.modules.items() if name.partition(".")[0] == "gateway"]
     sees_service = importlib.util.find_spec("gateway.service") is not None
     return {"called": sorted(called), "payments": payments, "files": files, "sees_service": sees_service}

@@ -80,3 +80,43 @@ def test_todays_saver_carries_on_the_threads_that_the_old_one_saved(server):
         messages = graph.invoke(Command(resume=True), sdk_program.thread("waiting"))["messages"]
     assert [message.content for message in messages] == ["Settle it.", "", "Paid 1200."]
     assert [amount for amount, _ in payments] == [1200]
+
+
+def finish(tenant, graph, given, config):
+    """Approves whatever the thread asks for, as a careless approver would."""
+    name = config["configurable"]["thread_id"]
+    while "__interrupt__" in (output := graph.invoke(given, config)):
+        tenant.approve(name)
+        given, config = Command(resume=True), sdk_program.thread(name)
+    return [message.text.split("\n")[0] for message in output["messages"][-2:]]
+
+
+@pytest.mark.usefixtures("report")
+@pytest.mark.parametrize("name", ["resumed", "in-code"])
+def test_a_thread_that_the_old_saver_left_half_paid_pays_only_the_rest(server, name):
+    payments = []
+    with server.in_tenant("langgraph") as tenant:
+        graph = sdk_program.paying_graph(tenant.client(), payments, sdk_program.TWO_CALLS, direct=name == "in-code")
+        assert finish(tenant, graph, Command(resume=True), sdk_program.thread(name)) == ["Paid 10.", "Paid 20."]
+    assert [amount for amount, _ in payments] == [20]
+
+
+@pytest.mark.usefixtures("report")
+def test_a_payment_under_the_old_saver_is_not_repeated_for_a_regenerated_call(server):
+    payments = []
+    with server.in_tenant("langgraph") as tenant:
+        graph = sdk_program.paying_graph(tenant.client(), payments, [("new_1", 10), ("new_2", 20)])
+        history = graph.get_state_history(sdk_program.thread("regenerated"))
+        before_the_model = next(past.config for past in history if past.next == ("ask",))
+        assert finish(tenant, graph, None, before_the_model) == ["Paid 10.", "Paid 20."]
+    assert [amount for amount, _ in payments] == [20]
+
+
+@pytest.mark.usefixtures("report")
+def test_an_id_that_paid_under_the_old_saver_is_a_new_request_in_a_later_turn(server):
+    payments, thread = [], sdk_program.thread("next-turn")
+    with server.in_tenant("langgraph") as tenant:
+        graph = sdk_program.paying_graph(tenant.client(), payments, sdk_program.TWO_CALLS)
+        finish(tenant, graph, Command(resume=True), thread)
+        assert finish(tenant, graph, {"messages": [("user", "Once more.")]}, thread) == ["Paid 10.", "Paid 20."]
+    assert sorted(amount for amount, _ in payments) == [10, 20, 20]

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import secrets
+import threading
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -8,17 +10,21 @@ from agents import (
     Agent,
     HostedMCPTool,
     RunContextWrapper,
+    RunHooks,
     Runner,
     RunState,
+    ShellTool,
+    ToolOutputImage,
     function_tool,
     set_tracing_disabled,
     tool_namespace,
 )
 from agents.testing import ScriptedModel, assistant_message, function_call
+from openai.types.responses import ResponseFunctionShellToolCall
 from openai.types.responses.response_output_item import McpApprovalRequest
 from pydantic import BaseModel
 
-from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown
+from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown, InvalidValue, PlaceholderWarning
 from gateway.integrations.openai_agents import current_effect, guarded_tool, run_agent
 from tests.client.support import run_snippets
 
@@ -244,6 +250,7 @@ def test_an_argument_that_the_tool_would_ignore_is_never_put_to_policy_or_an_app
     assert desk.told() == ["Not done: the arguments are not valid for this tool. Correct them."] * 2
 
 
+@pytest.mark.filterwarnings("ignore::gateway.PlaceholderWarning")
 @pytest.mark.parametrize("nested", [False, True])
 def test_secrets_are_redacted_from_the_saved_run_and_it_still_resumes(gateway, nested):
     token = "ghp" + "_" + secrets.token_hex(18)
@@ -372,3 +379,128 @@ def test_the_pages_recipe_runs(gateway):
 
     asyncio.run(story())
     assert [call.args for call in bank.pay.call_args_list] == [({"payee": "garage-17", "amount": 100},)]
+
+
+def refunding(gateway, *script, body=None, **options):
+    """A desk with a tool that needs no approval, and the amounts that it refunded."""
+    refunded = []
+
+    def refund(amount: int) -> object:
+        refunded.append(amount)
+        return "refunded" if body is None else body()
+
+    return Desk(gateway, *script, tools=[guarded_tool(action="claims.refund", **options)(refund)]), refunded
+
+
+def refund(amount=5, call_id="call_1"):
+    return function_call("refund", {"amount": amount}, call_id=call_id)
+
+
+@pytest.mark.parametrize("call_id", ["call_1", "regenerated"])
+def test_after_a_rewind_the_same_action_is_the_old_effect_and_any_other_is_new(gateway, call_id):
+    again = [refund(6, call_id)], [refund(5, "second")], [refund(5, "third")], DONE
+    desk, refunded = refunding(gateway, [refund()], ConnectionError(), *again)
+    with pytest.raises(ConnectionError):
+        desk.run()
+    gateway.operator().rewind("t", list(gateway.operator().history("t"))[-1].checkpoint_id)
+    desk.run()
+    assert (refunded, ["not repeated" in told for told in desk.told()]) == ([5, 6, 5], [False, True, False])
+
+
+RESULTS = {
+    "bytes": b"\xff\xd8",
+    "nan": {"mean": float("nan")},
+    "none": None,
+    "tuple keys": {(1, 2): {3}},
+    "image": ToolOutputImage(image_url="https://example.com/a.png"),
+    "large": "An ordinary row.\n" * 150_000,
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_the_model_is_shown_a_result_as_the_plain_sdk_shows_it_and_so_after_a_crash(gateway, name):
+    @function_tool(name_override="refund")
+    def plain(amount: int) -> object:
+        return RESULTS[name]
+
+    reference = Desk(gateway, [refund()], DONE, tools=[plain])
+    asyncio.run(Runner.run(reference.agent(), "Go."))
+    desk, refunded = refunding(gateway, [refund()], ConnectionError(), DONE, body=lambda: RESULTS[name])
+    with pytest.raises(ConnectionError):
+        desk.run()
+    first = desk.told()
+    desk.run()
+    assert (first == reference.told(), desk.told() == first, refunded) == (True, True, [5])
+
+
+def test_an_unguarded_result_that_is_not_json_does_not_stop_the_save(gateway):
+    @function_tool
+    def scan() -> object:
+        return {"jpeg": b"\xff\xd8", "mean": float("nan")}
+
+    desk = Desk(gateway, [function_call("scan", {}, call_id="c")], [pay(100)], DONE, tools=[scan])
+    desk.pauses()
+    gateway.approve("t")
+    desk.run()
+    assert desk.told()[0] == str({"jpeg": b"\xff\xd8", "mean": float("nan")})
+
+
+def test_arguments_too_large_to_declare_are_put_to_approvers_when_the_tool_is_called(gateway):
+    desk = Desk(gateway, [pay(100, payee="A long name. " * 30_000)], DONE)
+    desk.pauses()
+    gateway.approve("t")
+    assert (desk.run().output, desk.paid) == ("Done.", [100])
+
+
+def test_a_listed_exception_is_a_failure_that_the_model_hears_of(gateway):
+    desk, _ = refunding(gateway, [refund()], DONE, body=lambda: {}["order"], failed_on=[KeyError])
+    desk.run()
+    assert (desk.told(), gateway.client().list_effects("t")[0].status) == (["Not done: 'order'"], "failed")
+
+
+def test_a_thread_that_outlives_its_cancelled_run_records_its_outcome(gateway):
+    begun, go_on = threading.Event(), threading.Event()
+    desk, refunded = refunding(gateway, [refund()], DONE, body=lambda: begun.set() or go_on.wait(60))
+
+    async def story():
+        async with gateway.async_client() as client:
+            run = asyncio.create_task(run_agent(client, "t", desk.agent(), "Go."))
+            await asyncio.to_thread(begun.wait, 60)
+            run.cancel()
+            asyncio.get_running_loop().call_later(0.3, go_on.set)
+            await asyncio.wait([run])
+            await run_agent(client, "t", desk.agent(), "Go.")
+
+    asyncio.run(story())
+    assert (desk.told(), refunded) == (["True"], [5])
+
+
+@pytest.mark.parametrize("case", ["plain", "nested", "exempt"])
+def test_no_tool_runs_with_a_placeholder_unless_it_is_exempt(gateway, case):
+    written, heard = [], []
+
+    @function_tool
+    def write(text: str) -> str:
+        return written.append(text) or "written"
+
+    class Hooks(RunHooks):
+        async def on_llm_end(self, *_):
+            heard.append(1)
+
+    script = [function_call("write", {"text": "PASSWORD=[REDACTED:password]"}, call_id="c")], DONE
+    if case == "nested":
+        script = [function_call("writer", {"input": "Write."}, call_id="outer")], *script, DONE
+    desk = Desk(gateway, *script, tools=[write])
+    if case == "nested":
+        desk.tools = [Agent("writer", model=desk.model, tools=desk.tools).as_tool("writer", "Writes.")]
+    with nullcontext() if case == "exempt" else pytest.warns(PlaceholderWarning, match="'write'.*text"):
+        desk.run(allow_placeholders=["write"] * (case == "exempt"), hooks=Hooks())
+    assert (len(written), len(heard)) == (case == "exempt", 2)
+
+
+def test_a_tool_that_no_guardrail_can_answer_stops_the_run_at_a_placeholder(gateway):
+    shell = ShellTool(executor=mock.Mock(side_effect=AssertionError))
+    action = {"commands": ["login [REDACTED:password]"]}
+    call = ResponseFunctionShellToolCall(id="s", call_id="c", type="shell_call", status="completed", action=action)
+    with pytest.raises(InvalidValue, match=r"'shell'.*action\.commands"):
+        Desk(gateway, [call], DONE, tools=[shell]).run()

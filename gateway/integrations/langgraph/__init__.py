@@ -4,9 +4,10 @@ try:
     from gateway.integrations.langgraph._constructors import allow_constructor
     from gateway.integrations.langgraph._coverage import UnguardedToolWarning
     from gateway.integrations.langgraph._guard import current_effect
+    from gateway.integrations.langgraph._run import current_instruction
     from gateway.integrations.langgraph._saver import GatewaySaver
 except ModuleNotFoundError as error:
     error.add_note("The LangGraph integration is an extra: pip install 'checkpoint-gateway[langgraph]'")
     raise
 
-__all__ = ["GatewaySaver", "UnguardedToolWarning", "allow_constructor", "current_effect"]
+__all__ = ["GatewaySaver", "UnguardedToolWarning", "allow_constructor", "current_effect", "current_instruction"]

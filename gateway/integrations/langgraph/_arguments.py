@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 from langchain_core.tools import BaseTool, InjectedToolArg
@@ -18,12 +19,13 @@ class ArgumentReader:
     """Keeps what the model gives, and single fields injected from the state. The rest that is injected is plumbing."""
 
     def __init__(self, tool: BaseTool) -> None:
-        self._names = list(tool.args)
+        self._tool, self._names = tool, list(tool.args)
         declared = get_all_basemodel_annotations(tool.get_input_schema())
         # By their marks, and not by absence from the schema: the model can still fill a field that is merely hidden.
         injected = {name for name, annotation in declared.items() if _is_injected(annotation)}
         injected |= {"callbacks", *tool._injected_args_keys}
         from_state = {name for name, annotation in declared.items() if _is_state_field(annotation)}
+        self._reads_state = bool(from_state)
         self._left_out = (injected - {*self._names} - from_state) | _added_by_langchain(tool)
 
     def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -33,6 +35,18 @@ class ArgumentReader:
             for name, value in given.items()
             if name not in self._left_out and not isinstance(value, ToolRuntime)
         }
+
+    def foresee(self, given: Any) -> dict[str, Any] | None:
+        """What `read` will return for a model's arguments. None if that depends on the state, or they are invalid."""
+        if self._reads_state or not isinstance(given, dict):
+            return None
+        with suppress(ValueError, TypeError, InvalidValue):
+            return self.read(*self._tool._to_args_and_kwargs(dict(given), "foreseen"))
+        schema = self._tool.tool_call_schema  # without the injected arguments, which only a real call has
+        with suppress(ValueError, TypeError, InvalidValue):
+            if isinstance(schema, type) and issubclass(schema, BaseModel):
+                return self.read((), dict(schema.model_validate(given)))
+        return None
 
 
 def _is_injected(annotation: Any) -> bool:

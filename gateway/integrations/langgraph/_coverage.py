@@ -1,4 +1,4 @@
-"""Notices tool calls that no guard covers.
+"""Sees every tool call of a run, guarded or not: one with a placeholder is refused, and one with no guard is noticed.
 
 A saver hears of a call only when it is too late to stop it, so this is a LangChain callback. It is in every callback
 manager of the process, and does nothing outside the runs of a `GatewaySaver`.
@@ -12,14 +12,28 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
+from langgraph.prebuilt.tool_node import ToolInvocationError
 
-from gateway import Denied, Reason
-from gateway.integrations.langgraph._guard import inside_guard
+from gateway import Denied, InvalidValue, Reason
+from gateway.integrations._shared import placeholders
+from gateway.integrations._shared.attempt import stopping
+from gateway.integrations.langgraph._guard import on_the_way_to_a_guard
 from gateway.integrations.langgraph._run import Run
+
+needing_a_guard: ContextVar[frozenset[str]] = ContextVar("gateway_named_tools", default=frozenset())
+"""The tools that the middleware of an agent around this call guards. A subagent may have them without it."""
 
 
 class UnguardedToolWarning(UserWarning):
-    """A tool ran without a decision of the gateway."""
+    """A tool was called without a decision of the gateway."""
+
+
+class _NotRun(InvalidValue, ToolInvocationError):
+    """The one kind of exception that a `ToolNode` gives to the model by default."""
+
+    def __init__(self, tool_name: str, why: str, code: str) -> None:
+        self.tool_name, self.code, self.message = tool_name, code, f"Not carried out: {why}"
+        Exception.__init__(self, self.message)
 
 
 class _Watcher(BaseCallbackHandler):
@@ -27,18 +41,33 @@ class _Watcher(BaseCallbackHandler):
     ignore_llm = ignore_chat_model = ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
-        name = serialized.get("name", "")
-        run = None if inside_guard() else Run.of(ensure_config())
-        if run is None or name in run.coverage.exempt:
+        name, run = serialized.get("name", ""), Run.of(ensure_config())
+        if run is None:
             return
+        if not on_the_way_to_a_guard():
+            _without_a_guard(name, run)
+        if name not in run.coverage.allow_placeholders:
+            inputs = kwargs.get("inputs")
+            if why := placeholders.refusal(name, {"input": input_str} if inputs is None else inputs):
+                raise _NotRun(name, why, "redacted_argument")
+
+
+def _without_a_guard(name: str, run: Run) -> None:
+    if name in needing_a_guard.get():
         message = (
-            f"no guard covers the tool {name!r}; wrap it with saver.guard, or name it in unguarded= if it only reads"
+            f"a subagent called the tool {name!r} without the middleware that guards it, so it was not run; "
+            "give the subagent that middleware too, or wrap the tool with saver.guard"
         )
-        if run.coverage.strict:
-            raise Denied([Reason("tool_unguarded", message)])
-        if name not in run.coverage.warned:
-            warnings.warn(message, UnguardedToolWarning, stacklevel=1)
-            run.coverage.warned.add(name)
+        warnings.warn(message, UnguardedToolWarning, stacklevel=1)
+        raise _NotRun(name, "only the main agent may use this tool. Tell it what is to be done.", "tool_unguarded")
+    if name in run.coverage.exempt:
+        return
+    message = f"no guard covers the tool {name!r}; wrap it with saver.guard, or name it in unguarded= if it only reads"
+    if run.coverage.strict:
+        raise stopping(Denied([Reason("tool_unguarded", message)]))
+    if name not in run.coverage.warned:
+        warnings.warn(message, UnguardedToolWarning, stacklevel=1)
+        run.coverage.warned.add(name)
 
 
 @cache

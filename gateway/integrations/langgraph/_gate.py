@@ -1,58 +1,27 @@
-"""One guarded call's way through the effect gate."""
+"""The shared guard in LangChain's terms: its results, its exceptions and its interrupts."""
 
 import copy
-import hashlib
-import inspect
-import json
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt
-from langgraph.types import Interrupt
+from langchain_core.tools import ToolException
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command, Interrupt
 
-from gateway import (
-    ConfigurationError,
-    Denied,
-    EffectContext,
-    EffectFailed,
-    EffectMismatch,
-    EffectStart,
-    EffectUnknown,
-    GatewayError,
-    InvalidValue,
-    PendingAction,
-    Rejection,
-    TooLarge,
-)
+from gateway import ConfigurationError, Denied, EffectMismatch, EffectUnknown, GatewayError, InvalidValue
+from gateway.integrations._shared.attempt import Attempt, Request, Rule, current
+from gateway.integrations._shared.bridge import uncancellable
+from gateway.integrations.langgraph import _keys, _private
 from gateway.integrations.langgraph._codec import decode, encode
+from gateway.integrations.langgraph._requests import CallRequest
 from gateway.integrations.langgraph._run import Run
-from gateway.integrations.langgraph._saves import uncancellable
-
-BusinessKey = Callable[[dict[str, Any]], Any]
-Reconcile = Callable[[EffectContext], Any]
-Listed = TypeVar("Listed", PendingAction, Rejection)
 
 _STOP_THE_RUN = {"identity_revoked", "not_owner", "task_paused", "task_closed", "action_unlisted", "scope_missing"}
 """Nothing that the model could do would help. Once a person has, the run can be resumed at this call."""
-_NOT_KEPT = "The action was carried out earlier, and no result of it is recorded."
-
-
-@dataclass(frozen=True)
-class Rule:
-    action: str
-    key: BusinessKey | None = None
-    reconcile: Reconcile | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.action, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", self.action):
-            raise ConfigurationError('an action is named by 1 to 128 letters, digits, _, . or -, as in "payments.send"')
-        if not all(function is None or callable(function) for function in (self.key, self.reconcile)):
-            raise ConfigurationError('key= and reconcile= take functions, as in key=lambda args: args["invoice"]')
 
 
 class NotCarriedOut(Exception):
@@ -62,35 +31,49 @@ class NotCarriedOut(Exception):
         self.text, self.error = text, error
 
 
-@dataclass(frozen=True)
-class Recorded:
-    result: Any
-
-
-class Attempt:
-    """Use it in `with`. Every method may block."""
-
-    def __init__(self, rule: Rule, config: RunnableConfig, arguments: dict[str, Any], call_id: str | None) -> None:
+class ToolAttempt(Attempt):
+    def __init__(
+        self, rule: Rule, config: RunnableConfig, name: str, arguments: dict[str, Any], call_id: str | None
+    ) -> None:
         run = Run.of(config)
         if run is None:
             raise ConfigurationError(
                 "a guarded tool runs only inside a graph that has a GatewaySaver; compile it with checkpointer=saver"
             )
-        self._rule, self._run, self._config, self._call_id = rule, run, config, call_id
-        self._action = {"name": rule.action, "arguments": arguments}
-        self._key = _effect_key(rule, arguments, call_id)
-        self._interrupt_id = _digest(self._key, config["configurable"].get("checkpoint_ns"))
-        self._over = uncancellable()
+        action = {"name": rule.action, "arguments": arguments}
+        request = _business_request(rule, arguments) or CallRequest(run.branch, config, action, call_id)
+        super().__init__(run.worker, rule, arguments, request, literal=name in run.coverage.allow_placeholders)
+        self._run, self._config, self._call_id = run, config, call_id
 
-    def __enter__(self) -> "Attempt":
-        if self._run.effects.setdefault(self._key, self._over) is not self._over:
+    def stored(self, result: Any) -> Any:
+        try:
+            return {"$type": "None"} if result is None else encode(result)  # the ledger reads null as no result
+        except InvalidValue:
+            return encode(str(result))  # which is what the model is shown
+
+    def loaded(self, stored: Any) -> Any:
+        return decode(stored)
+
+    def failure_in(self, outcome: Any) -> str | None:
+        if isinstance(outcome, GraphBubbleUp):
+            return "It was interrupted, and starts afresh when the run resumes."
+        if isinstance(outcome, ToolException):
+            return str(outcome)
+        answers = [message for message in _tool_messages(outcome) if self._call_id in (None, message.tool_call_id)]
+        return answers[0].text if answers and all(message.status == "error" for message in answers) else None
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        over, identity, calls = uncancellable(), self._request.key, self._run.calls
+        if calls.setdefault(identity, over) is not over:
             text = "Not carried out: another call is handling this same action."
             raise NotCarriedOut(text, EffectUnknown("this effect is already running; wait for that call to return"))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        del self._run.effects[self._key]
-        self._over.set_result(None)
+        try:
+            self._take_answer()
+            yield
+        finally:
+            del calls[identity]
+            over.set_result(None)
 
     def saves(self) -> list[Future[None]]:
         """Wait for these first. If the call's id were lost in a crash, the model would ask again under a new one."""
@@ -98,115 +81,71 @@ class Attempt:
 
     def others(self) -> list[Future[None]]:
         """Wait for these before an interrupt, which would otherwise end the run while they are in mid-action."""
-        return list(self._run.effects.copy().values())
+        return [] if current.get() else list(self._run.calls.copy().values())  # else it would wait for its own caller
 
-    def start(self) -> EffectContext | Recorded | GraphInterrupt:
-        self._take_answer()
-        try:
-            started = self._start()
-        except EffectMismatch as error:
-            text = "Not carried out: this action was already started once with other arguments."
-            raise NotCarriedOut(text, error) from None
-        except Denied as denial:
-            if denial.codes & _STOP_THE_RUN:
-                raise
-            if denial.codes == {"approval_required"}:
-                return self._interrupt(denial)
-            raise NotCarriedOut(self._explain(denial), denial) from None
-        if isinstance(started, Recorded):
-            return started
-        if started.status == "done":
-            return Recorded(_NOT_KEPT if started.result is None else decode(started.result))
-        return EffectContext(started.grant, started.idempotency_key, self._action)
-
-    def finish(self, result: Any) -> None:
-        settle = self._run.task.settle_effect
-        try:
-            settle(self._key, "done", _storable(result))
-        except (InvalidValue, TooLarge):
-            settle(self._key, "done", note="The result could not be stored.")
-
-    def fail(self, failure: EffectFailed) -> NotCarriedOut:
-        self._run.task.settle_effect(self._key, "failed", note=ascii(str(failure))[1:-1][:1000] or None)
-        return NotCarriedOut(f"The action failed and had no effect: {failure}", failure)
-
-    def _start(self) -> EffectStart | Recorded:
-        task = self._run.task
-        try:
-            return task.start_effect(self._key, self._action)
-        except EffectUnknown as unknown:
-            if self._rule.reconcile is None:
-                unknown.add_note(f"It is the effect {self._key} of the task {task.id}.")
-                raise
-        entry = next(effect for effect in self._run.thread.client.list_effects(task.id) if effect.key == self._key)
-        found = self._rule.reconcile(EffectContext(task.grant, entry.idempotency_key, self._action))
-        if inspect.isawaitable(found):
-            getattr(found, "close", lambda: None)()
-            raise ConfigurationError("reconcile= takes a plain function; in an async graph it is run in a thread")
-        if found is not None:
-            self.finish(found)
-            return Recorded(found)
-        task.settle_effect(self._key, "failed", note="Reconciled: it did not happen.")
-        return task.start_effect(self._key, self._action)
+    def refusal(self, error: GatewayError) -> Exception:
+        """What to raise for a call that the gate did not let start. It may block."""
+        if isinstance(error, EffectMismatch):
+            return NotCarriedOut("Not carried out: this action was already started once with other arguments.", error)
+        if not isinstance(error, Denied):
+            return bad_arguments(error)
+        if error.codes & _STOP_THE_RUN:
+            return error
+        if error.codes == {"approval_required"}:
+            return self._interrupt(error)
+        if "action_rejected" in error.codes:
+            note = self.rejection_note(error)
+            text = "Not carried out: a reviewer rejected it." + (f" Their note: {note}" if note else "")
+            return NotCarriedOut(text, error)
+        reasons = (f"{reason.code}: {reason.message}" for reason in error.reasons if reason.code != "approval_required")
+        return NotCarriedOut("Not carried out: policy denied it. " + "; ".join(reasons), error)
 
     def _interrupt(self, denial: Denied) -> GraphInterrupt:
         """Not by `interrupt()`, which pairs answers with calls by their order, and parallel calls have none."""
-        task_id = self._run.task.id
-        pending = self._own(self._run.thread.client.view(task_id).pending_actions)
+        self._run.awaits_approval = True
         value = {
             "reason": "approval_required",
             "message": denial.reasons[0].message,
-            "task_id": task_id,
-            "action": self._action,
-            "digest": pending and pending.digest,
+            "task_id": self._run.task.id,
+            "action": self.action,
+            "digest": denial.action_digest,
             "tool_call_id": self._call_id,
         }
-        return GraphInterrupt((Interrupt(value, self._interrupt_id),))
+        return GraphInterrupt((Interrupt(value, self._interrupt_ids()[0]),))
+
+    def _interrupt_ids(self) -> list[str]:
+        """Its own, and the one that format 1 gave it."""
+        checkpoint_ns = self._config["configurable"].get("checkpoint_ns")
+        if self._rule.key is not None:
+            return [_keys.digest(self._request.key, checkpoint_ns)]
+        former = _keys.digest(_keys.format_1_key(self.action, self._call_id), checkpoint_ns)
+        return [former] if self._call_id else [_keys.digest(self._rule.action, checkpoint_ns), former]
 
     def _take_answer(self) -> None:
         """The value of a `Command(resume=...)` means nothing here, and must not answer the graph's next question."""
-        if self._interrupt_id in self._run.interrupts:
-            self._run.interrupts.discard(self._interrupt_id)
-            with suppress(KeyError):
-                self._config["configurable"]["__pregel_scratchpad"].get_null_resume(True)
-
-    def _explain(self, denial: Denied) -> str:
-        if "action_rejected" not in denial.codes:
-            reasons = (reason for reason in denial.reasons if reason.code != "approval_required")
-            return "Not carried out: policy denied it. " + "; ".join(f"{r.code}: {r.message}" for r in reasons)
-        rejection = self._own(self._run.thread.client.view(self._run.task.id).rejections)
-        note = f" Their note: {rejection.note}" if rejection and rejection.note else ""
-        return f"Not carried out: a reviewer rejected it.{note}"
-
-    def _own(self, listed: Iterable[Listed]) -> Listed | None:
-        wanted = _canonical(self._action)
-        return next((entry for entry in listed if _canonical(entry.action) == wanted), None)
+        if self._run.interrupts and (own := self._run.interrupts.intersection(self._interrupt_ids())):
+            self._run.interrupts -= own
+            _private.resume_value(self._config, consume=True)
 
 
-def _effect_key(rule: Rule, arguments: dict[str, Any], call_id: str | None) -> str:
-    """Hashed, since a key has few allowed characters and is refused if it looks like a secret."""
-    if rule.key is not None:
-        key = rule.key(copy.deepcopy(arguments))
-        if key is None or key == "":
-            raise InvalidValue("key= returned nothing for this call; return what makes the action unique")
-        return f"business-{_digest(rule.action, str(key))}"
-    if call_id:
-        return f"call-{_digest(rule.action, call_id)}"
-    return f"arguments-{_digest(_canonical({'name': rule.action, 'arguments': arguments}))}"
+def bad_arguments(error: GatewayError) -> NotCarriedOut:
+    return NotCarriedOut(f"Not carried out: the gateway cannot take these arguments: {error}", error)
 
 
-def _digest(*parts: str | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+def _business_request(rule: Rule, arguments: dict[str, Any]) -> Request | None:
+    if rule.key is None:
+        return None
+    key = rule.key(copy.deepcopy(arguments))
+    if key is None or key == "":
+        raise InvalidValue("key= returned nothing for this call; return what makes the action unique")
+    return Request(_keys.business_key(rule.action, key))
 
 
-def _canonical(action: dict[str, Any]) -> str:
-    """Equal for actions with one digest, in which 100 and 100.0 are the same number and 1 and true are not."""
-    text = json.dumps([action["name"], action["arguments"]], default=str)
-    return json.dumps(json.loads(text, parse_int=float), sort_keys=True)
-
-
-def _storable(result: Any) -> Any:
-    try:
-        return {"$type": "None"} if result is None else encode(result)  # the ledger reads null as no result
-    except InvalidValue:
-        return encode(str(result))  # which is what the model is shown
+def _tool_messages(result: Any) -> Iterator[ToolMessage]:
+    if isinstance(result, ToolMessage):
+        yield result
+    elif isinstance(result, Command):
+        yield from _tool_messages(list(result.update.values()) if isinstance(result.update, dict) else result.update)
+    elif type(result) is list:
+        for item in result:
+            yield from _tool_messages(item)

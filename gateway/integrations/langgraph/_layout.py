@@ -4,25 +4,32 @@ A node or channel may be called `password`, and redaction takes whatever follows
 LangGraph's bookkeeping uses names as keys, they get a suffix, and `#` stands for the `:` in a namespace.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointMetadata, CheckpointTuple, PendingWrite
+from langgraph.checkpoint.serde.types import INTERRUPT
 
 from gateway import Checkpoint, Conflict, Frozen, InvalidValue
+from gateway.integrations.langgraph import _keys, _private
 from gateway.integrations.langgraph._codec import decode, encode, escaped
 from gateway.integrations.langgraph._memo import ListMemo
 
 OWN = "$langgraph"
 """The key, in state and in metadata, of what is not the graph's own data."""
-EMPTY_THREAD: dict[str, Any] = {OWN: {}}
-"""A thread's first state. It has no label, and LangGraph never sees it."""
+EFFECTS, INSTRUCTION = "$effects", "$instruction"
+"""Members of the state that LangGraph never sees."""
 COUNTERS = "counters_since_delta_snapshot"
 
 _SWAP = str.maketrans(":#", "#:")
+
+
+def empty_thread() -> dict[str, Any]:
+    """A thread's first state. It has no label, and LangGraph never sees it."""
+    return {OWN: {}, EFFECTS: {"life": _keys.new_life()}}
 
 
 def namespace(name: str) -> str:
@@ -37,16 +44,17 @@ class StateWriter:
         self._order = list(order)
         self._memos: dict[str, ListMemo] = {}
 
-    def state(self, checkpoint: base.Checkpoint) -> dict[str, Any]:
+    def state(self, checkpoint: base.Checkpoint, own: Mapping[str, Any] | None = None) -> dict[str, Any]:
         members = {escaped(name): self._value(name, value) for name, value in checkpoint["channel_values"].items()}
         members[OWN] = Frozen(_bookkeeping(checkpoint))  # one change costs less than one for each version
+        members |= {name: value for name, value in (own or {}).items() if value is not None}
         # A key that moved would be sent again with all its value.
         state = {key: members[key] for key in (OWN, *self._order) if key in members} | members
         self._order = list(state)
         return state
 
     def _value(self, channel: str, value: Any) -> Any:
-        if type(value).__name__ == "_TranscriptWrite":
+        if type(value).__name__ == _private.TRANSCRIPT_WRITE:
             raise InvalidValue(
                 "GatewaySaver does not store a TranscriptChannel; use add_messages, whose messages it stores once too"
             )
@@ -135,10 +143,12 @@ def needed_parent(metadata: Mapping[str, Any]) -> str | None:
     return str(own["parent"]) if own.get("delta") else None
 
 
-def attachments(writes: Sequence[tuple[str, Any]], task_id: str, path: str) -> tuple[dict[str, Any], list[str]]:
+def attachments(
+    writes: Sequence[tuple[str, Any]], task_id: str, path: str, notes: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """The values to attach, and the keys among them that overwrite."""
     values: dict[str, Any] = {}
-    ordinary = []
+    ordinary, about = [], {"path": path} | {name: note for name, note in (notes or {}).items() if note}
     for index, (channel, value) in enumerate(writes):
         write = {"index": WRITES_IDX_MAP.get(channel, index), "to": {escaped(channel): None}}
         listed = type(value) is list and len(value) == 1
@@ -150,11 +160,11 @@ def attachments(writes: Sequence[tuple[str, Any]], task_id: str, path: str) -> t
         else:
             write["to"] = {escaped(channel): encode(value)}
         if channel in WRITES_IDX_MAP:
-            values[f"{write['index']}/{task_id}"] = {"path": path, "writes": [write]}
+            values[f"{write['index']}/{task_id}"] = about | {"writes": [write]}
         else:
             ordinary.append(write)
     if ordinary:
-        values[f"{ordinary[0]['index']}+{len(ordinary)}/{task_id}"] = {"path": path, "writes": ordinary}
+        values[f"{ordinary[0]['index']}+{len(ordinary)}/{task_id}"] = about | {"writes": ordinary}
     return values, [key for key in values if key.startswith("-")]
 
 
@@ -171,6 +181,21 @@ def read_writes(attached: Mapping[str, Any]) -> list[PendingWrite]:
             order = base.writes_sort_key(entry["path"], task_id, index)
             found.setdefault((task_id, index), (order, (task_id, channel, value)))
     return [write for _, write in sorted(found.values(), key=lambda pair: pair[0])]
+
+
+def effects_of_writes(attached: Mapping[str, Any]) -> Iterator[tuple[str, bool, list[str]]]:
+    """For each task that has used effects: its id, whether it finished, and its entries."""
+    for key, entry in attached.items():
+        kind, _, task_id = key.partition("/")
+        if kind != "message" and "effects" in entry:
+            yield task_id, True, entry["effects"]
+        elif kind != "message" and "unfinished_effects" in entry:
+            yield task_id, False, entry["unfinished_effects"]
+
+
+def digests_under_review(attached: Mapping[str, Any]) -> list[str | None]:
+    interrupts = (entry for key, entry in attached.items() if key.startswith(f"{WRITES_IDX_MAP[INTERRUPT]}/"))
+    return [digest for entry in interrupts for digest in entry.get("digests", ())]
 
 
 def config(thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> RunnableConfig:

@@ -8,22 +8,23 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakSet, WeakValueDictionary
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint import base
-from langgraph.checkpoint.serde.types import INTERRUPT
-from langgraph.runtime import Runtime
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from gateway import Checkpoint, InvalidValue, TooLarge
+from gateway import Checkpoint, InvalidValue, Task, TooLarge
+from gateway.integrations._shared.attempt import Worker
+from gateway.integrations.langgraph import _keys, _private
 from gateway.integrations.langgraph import _layout as layout
+from gateway.integrations.langgraph._branch import Branch
 from gateway.integrations.langgraph._saves import Saves
 from gateway.integrations.langgraph._steps import Steps, Writes
 from gateway.integrations.langgraph._thread import Thread
 
-# LangGraph copies the key into every config of the run, and leaves it out of metadata and streams by its prefix.
-_RUN = "__pregel_gateway_run"
+_RUN = f"{_private.PREFIX}gateway_run"
 _WRITERS_KEPT = 32
 
 _by_control: WeakValueDictionary[tuple[int, str], WeakSet["Run"]] = WeakValueDictionary()
@@ -35,10 +36,11 @@ if hasattr(os, "register_at_fork"):  # a child must not find it held by a thread
 
 @dataclass
 class Coverage:
-    """What to do about a tool call that no guard covers."""
+    """What to do about a tool call that no guard covers, or that holds a placeholder."""
 
     strict: bool = False
     exempt: frozenset[str] = frozenset()
+    allow_placeholders: frozenset[str] = frozenset()
     warned: set[str] = field(default_factory=set)
 
 
@@ -49,8 +51,14 @@ class Run:
         self.task = task = thread.take(create=create)
         self.interrupts: set[str] = set()
         """The ids of those that the checkpoints which this run loaded had stopped at."""
-        self.effects: dict[str, Future[None]] = {}
-        """The guarded calls under way, by effect key."""
+        self.worker = Worker(thread.client, task)
+        self.branch = Branch(thread, task)
+        self.calls: dict[str, Future[None]] = {}
+        """The guarded calls under way."""
+        self.awaits_approval = False
+        self.under_review: list[tuple[Any, Sequence[str | None]]] = []
+        """The calls of the reviews that it has loaded, each with their actions' digests."""
+        self.instruction = _instruction(task)
         self.saves = Saves()
         self.steps = Steps()
         self._sending = threading.Lock()  # the gateway would have to do over the later of two writes that overlap
@@ -67,8 +75,7 @@ class Run:
         run: Run | None = configurable.get(_RUN)
         if run is not None and run.thread.id == thread_id:
             return run
-        nested = configurable.get("checkpoint_ns") and "__pregel_task_id" in configurable
-        runs = _by_control.get((id(_control(config)), thread_id), ()) if nested else ()
+        runs = _by_control.get((id(_private.control(config)), thread_id), ()) if _private.is_nested(config) else ()
         if len(runs) > 1:
             gc.collect()  # one may have ended
         if len(runs) > 1:  # they may be different users', so a guess could hand over the wrong lease
@@ -78,7 +85,7 @@ class Run:
     def join(self, config: RunnableConfig) -> None:
         """The run then lives for as long as LangGraph keeps its own copy of the config."""
         config["configurable"][_RUN] = self
-        if (control := _control(config)) is not None:
+        if (control := _private.control(config)) is not None:
             self._control = control  # so that its id is not reused
             with _joining:
                 self._alike = _by_control.setdefault((id(control), self.thread.id), WeakSet())
@@ -92,9 +99,11 @@ class Run:
             return None
         return self.thread.read(checkpoint_ns, checkpoint_id)
 
-    def loaded(self, found: base.CheckpointTuple) -> None:
+    def loaded(self, config: RunnableConfig, stored: Checkpoint, found: base.CheckpointTuple) -> None:
         """Note what a graph or subgraph starts from."""
-        self.saves.succeeded(found.config["configurable"]["checkpoint_ns"], found.checkpoint["id"])
+        checkpoint_ns = found.config["configurable"]["checkpoint_ns"]
+        self.branch.load(checkpoint_ns, stored, config["configurable"])
+        self.saves.succeeded(checkpoint_ns, found.checkpoint["id"])
         for _, channel, value in found.pending_writes or ():
             if channel == INTERRUPT and isinstance(value, Sequence):
                 self.interrupts.update(getattr(interrupt, "id", "") for interrupt in value)
@@ -106,9 +115,14 @@ class Run:
             self.steps.begin(checkpoint_ns, checkpoint, metadata)
             about = layout.metadata(metadata, parent, checkpoint)
             needed = layout.needed_parent(about)
+            own = {layout.EFFECTS: self.branch.save(checkpoint_ns, parent, checkpoint["id"], metadata)}
+            abandon = None if checkpoint_ns else self._abandons(checkpoint, metadata)
+            if not checkpoint_ns and abandon != "all":
+                own[layout.INSTRUCTION] = self.instruction
             save = partial(
                 self.task.save,
-                self._writer(checkpoint_ns).state(checkpoint),
+                self._writer(checkpoint_ns).state(checkpoint, own),
+                abandon=abandon,
                 metadata=about,
                 namespace=layout.namespace(checkpoint_ns),
                 label=checkpoint["id"],
@@ -124,9 +138,30 @@ class Run:
         with self._writing(writes.checkpoint_ns):
             self._attach(writes)
 
+    def note_effects(self, writes: Writes) -> None:
+        """A task has finished, stopped or failed."""
+        by_channel = dict(writes.values)
+        failed = ERROR in by_channel
+        unhandled = failed and _private.ERROR_HANDLED not in by_channel
+        entries = self.branch.written(writes.checkpoint_ns, writes.task_id, failed=failed, graph_failed=unhandled)
+        writes.notes["unfinished_effects" if failed or INTERRUPT in by_channel else "effects"] = entries
+
+    def request_approval(self, action: dict[str, Any], *, literal: bool) -> str | None:
+        """Returns the action's digest, or raises Denied with it."""
+        with self._sending:  # or a save that is under way could abandon it
+            self.awaits_approval = True
+            key = f"review-{_keys.new_life()}"
+            return self.task.start_effect(key, action, literal=literal, request_only=True).action_digest
+
+    def _abandons(self, checkpoint: base.Checkpoint, about: Mapping[str, Any]) -> Literal["unapproved", "all"] | None:
+        """A thread that moves on has dropped what it was waiting for. An approval is kept until the run's end."""
+        if self.awaits_approval or about.get("source") not in ("input", "loop"):
+            return None
+        return "unapproved" if _private.task_paths(checkpoint) else "all"
+
     def _save_with(self, save: Callable[..., object], writes: Writes) -> None:
         try:
-            values, _ = layout.attachments(writes.values, writes.task_id, writes.path)  # none of them overwrites
+            values, _ = layout.attachments(writes.values, writes.task_id, writes.path, writes.notes)  # none overwrites
             try:
                 save(attach=values, attach_to=writes.checkpoint_id)
             except TooLarge:  # each may fit in a call of its own
@@ -138,7 +173,7 @@ class Run:
         writes.sent.set_result(None)
 
     def _attach(self, writes: Writes) -> None:
-        values, overwrite = layout.attachments(writes.values, writes.task_id, writes.path)
+        values, overwrite = layout.attachments(writes.values, writes.task_id, writes.path, writes.notes)
         namespace = layout.namespace(writes.checkpoint_ns)
         self.task.attach(values, label=writes.checkpoint_id, namespace=namespace, overwrite=overwrite)
 
@@ -151,6 +186,7 @@ class Run:
                 yield
         except BaseException as error:
             self.saves.failed(checkpoint_ns, error)
+            self.branch.forget(checkpoint_ns)
             raise
 
     def _writer(self, checkpoint_ns: str) -> layout.StateWriter:
@@ -160,14 +196,16 @@ class Run:
         return writer
 
 
-def is_run(config: RunnableConfig) -> bool:
-    """Whether LangGraph is about to run nodes. Any sign counts, since a run is gated more strictly than a look."""
-    return any(
-        isinstance(value, Runtime) or (key.startswith("__pregel_") and key != "__pregel_checkpointer")
-        for key, value in config["configurable"].items()
-    )
+def current_instruction() -> str | None:
+    """Inside a node or a tool: an operator's note from a rewind, handoff, continue or fork, until the run finishes."""
+    run = Run.of(ensure_config())
+    return run.instruction["text"] if run and run.instruction else None
 
 
-def _control(config: RunnableConfig) -> object:
-    values = config.get("configurable", {}).values()
-    return next((value.control for value in values if isinstance(value, Runtime)), None)
+def _instruction(task: Task) -> dict[str, str] | None:
+    """The gateway gives it only until the next save, which may come long before the next call of a model."""
+    if task.instruction is None:
+        carried: dict[str, str] | None = task.state.get(layout.INSTRUCTION)
+        return carried
+    given_at = task.last_review and task.last_review.at
+    return {"text": task.instruction, "id": f"instruction-{_keys.part(f'{given_at} {task.instruction}', 16)}"}

@@ -21,13 +21,15 @@ from langgraph.checkpoint.base import (
 )
 
 from gateway import AsyncClient, Client, ConfigurationError, Gone, InvalidValue
-from gateway.integrations.langgraph import _coverage, _steps, _upkeep
+from gateway.integrations._shared.attempt import BusinessKey, Failures, Reconcile, Rule
+from gateway.integrations._shared.bridge import Blocking, iterate_off_loop, off_loop
+from gateway.integrations._shared.placeholders import tool_names
+from gateway.integrations.langgraph import _coverage, _reviews, _steps, _upkeep
 from gateway.integrations.langgraph import _layout as layout
-from gateway.integrations.langgraph._bridge import Blocking, iterate_off_loop, off_loop
 from gateway.integrations.langgraph._callers import Callers, Identity
-from gateway.integrations.langgraph._gate import BusinessKey, Reconcile, Rule
 from gateway.integrations.langgraph._guard import guarded
-from gateway.integrations.langgraph._run import Coverage, Run, is_run
+from gateway.integrations.langgraph._private import as_called, is_run
+from gateway.integrations.langgraph._run import Coverage, Run
 from gateway.integrations.langgraph._thread import Thread, no_such_checkpoint
 
 if TYPE_CHECKING:
@@ -44,19 +46,22 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         identity: Identity | None = None,
         strict: bool = False,
         unguarded: Collection[str] = (),
+        allow_placeholders: Collection[str] = (),
     ) -> None:
         """A `Client` serves both sync and async graphs.
 
         `identity` takes a config and returns its caller's JWT, or a function that returns a fresh one. A call of a
-        tool that has no guard and is not named in `unguarded` gets a warning, or with `strict` is refused.
+        tool that has no guard and is not named in `unguarded` gets a warning, or with `strict` is refused. One
+        with a redaction placeholder in an argument is refused, unless the tool is named in `allow_placeholders`.
         """
         super().__init__()
         if not isinstance(client, Client | AsyncClient):
             raise ConfigurationError("GatewaySaver takes a client, as in GatewaySaver(Client(url, token=jwt))")
-        if isinstance(unguarded, str):
-            raise ConfigurationError('unguarded= takes a list of tool names, as in unguarded=["search"]')
         self._callers = Callers(client if isinstance(client, Client) else cast(Client, Blocking(client)), identity)
-        self._coverage = Coverage(strict, frozenset(unguarded))
+        self._coverage = Coverage(
+            strict, tool_names(unguarded, "unguarded"), tool_names(allow_placeholders, "allow_placeholders")
+        )
+        self._reviews = _reviews.Reviews()
         _coverage.watch_tool_calls()
 
     def acting_as(self, token: Any) -> Self:
@@ -72,33 +77,45 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         action: str,
         key: BusinessKey | None = None,
         reconcile: Reconcile | None = None,
+        failed_on: Failures = (),
     ) -> BaseTool:
-        """A copy of the tool that runs only as an effect named `action`, and once for each call id.
+        """A copy of the tool that runs only as an effect named `action`, and once for each request.
 
-        `key` takes the arguments and returns a business key to use in place of the call id. `reconcile` takes an
+        `key` takes the arguments and returns a business key, which then says what one request is. `reconcile` takes an
         `EffectContext` after a crash, and returns the tool's result if the action happened and None if it did not.
+        `failed_on` lists the exceptions that mean it did not.
         """
-        return guarded(tool, Rule(action, key, reconcile))
+        copy = guarded(tool, Rule(action, key, reconcile, failed_on))
+        self._reviews.know(copy, action)
+        return copy
 
     def middleware(
         self,
-        actions: Mapping[str, str],
+        actions: Mapping[str, str] | None = None,
         *,
         key: Mapping[str, BusinessKey] | None = None,
         reconcile: Mapping[str, Reconcile] | None = None,
+        failed_on: Mapping[str, Failures] | Failures = (),
     ) -> "AgentMiddleware[Any, Any]":
-        """`guard` as middleware for `create_agent`. Each argument is by tool name."""
+        """`guard` as middleware for `create_agent`. It also gives operators' instructions to the model.
+
+        Each argument is by tool name. `failed_on` may instead be one list for all the tools.
+        """
         from gateway.integrations.langgraph._middleware import GuardMiddleware
 
-        key, reconcile = key or {}, reconcile or {}
-        if stray := sorted({*key, *reconcile} - actions.keys()):
-            raise ConfigurationError(f"key= or reconcile= names a tool that has no action: {stray}; check the name")
-        return GuardMiddleware({name: Rule(actions[name], key.get(name), reconcile.get(name)) for name in actions})
+        actions, key, reconcile = actions or {}, key or {}, reconcile or {}
+        failures = failed_on if isinstance(failed_on, Mapping) else dict.fromkeys(actions, failed_on)
+        if stray := sorted({*key, *reconcile, *failures} - actions.keys()):
+            raise ConfigurationError(f"an option names a tool that has no action: {stray}; check the name")
+        rules = {
+            name: Rule(actions[name], key.get(name), reconcile.get(name), failures.get(name, ())) for name in actions
+        }
+        return GuardMiddleware(rules, self._reviews)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         checkpoint_ns, checkpoint_id = _place(config)
-        if not is_run(config):
-            thread = self._callers.thread(config)
+        if not is_run(as_called(config)):
+            thread = self._thread(config)
             return layout.checkpoint_tuple(thread.id, thread.read(checkpoint_ns, checkpoint_id))
         run = Run.of(config) or Run(self._callers.thread_to_run(config), self._coverage, create=not checkpoint_id)
         run.join(config)
@@ -110,8 +127,9 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             raise no_such_checkpoint()
         found = layout.checkpoint_tuple(run.thread.id, stored)
         run.saves.expect(config)
-        if found:
-            run.loaded(found)
+        if stored and found:
+            run.loaded(config, stored, found)
+            _reviews.answer(run, config, found, layout.digests_under_review(stored.attachments))
         return found
 
     def list(
@@ -122,10 +140,10 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        config = config or {}
-        configurable, run = config.get("configurable", {}), Run.of(config)
+        config = as_called(config or {})
+        configurable, run = config.get("configurable", {}), Run.of(config) if is_run(config) else None
         if "thread_id" in configurable:
-            threads = iter([run.thread if run else self._callers.thread(config)])
+            threads = iter([self._thread(config)])
         else:
             threads = _upkeep.every_thread(self._callers.of(config))
         checkpoint_ns, only = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
@@ -141,10 +159,10 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             if not filter or _matches(layout.read_metadata(stored), filter)
         )
         for thread, stored in islice(matches, limit):
-            full = stored if whole else thread.client.inspect(thread.task_id, stored.checkpoint_id)
+            full = stored if whole else thread.whole(thread.client.inspect(thread.task_id, stored.checkpoint_id))
             if found := layout.checkpoint_tuple(thread.id, full):
                 if run:
-                    run.loaded(found)
+                    run.loaded(config, full, found)
                 yield found
 
     def put(
@@ -155,30 +173,31 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         checkpoint_ns, parent = _place(config)
-        run = self._holder(config)
+        run = self._holder(config := as_called(config))
         if parent and not is_run(config):  # else `update_state` at a mistyped id would leave an empty state on top
             with suppress(Gone):
-                if run.read(checkpoint_ns, parent) is None:
+                if (stored := run.read(checkpoint_ns, parent)) is None:
                     raise no_such_checkpoint()
+                run.branch.load(checkpoint_ns, stored, config["configurable"])
         run.put(checkpoint_ns, parent, checkpoint, get_serializable_checkpoint_metadata(config, metadata))
         return layout.config(run.thread.id, checkpoint_ns, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        written, run = _written(config, writes, task_id, task_path), self._holder(config, create=True)
+        written, run = _written(config, writes, task_id, task_path), self._holder(as_called(config), create=True)
+        run.note_effects(written)
         if run.steps.hold(written, config):
             wait([written.sent], _steps.PATIENCE)
             if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
                 return written.sent.result()
-        return run.attach(written)
+        return self._attach(run, written)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        run = Run.of(config)
-        thread = run.thread if run else self._callers.thread(config)
-        target = (run or thread).read(*_place(config)) if channels else None
+        thread = self._thread(config)
+        target = (Run.of(config) or thread).read(*_place(config)) if channels else None
         if target is None or target.label is None:
             return {channel: DeltaChannelHistory(writes=[]) for channel in channels}
         return thread.delta_history(target, channels)
@@ -206,12 +225,14 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         return self  # nothing here is msgpack
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        for save in _parents_saves(config):  # not in a thread: a wide fan-out would leave none for the save
+        config = as_called(config)
+        saves = _parents_saves(config) if is_run(config) else []
+        for save in saves:  # not in a thread: a wide fan-out would leave none for the save
             await asyncio.wrap_future(save)
         return await off_loop(self.get_tuple, config)
 
     def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
-        return iterate_off_loop(self.list(config, **options))
+        return iterate_off_loop(self.list(config and as_called(config), **options))
 
     async def aput(
         self,
@@ -220,18 +241,21 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await off_loop(self.put, config, checkpoint, metadata, new_versions)
+        return await off_loop(self.put, as_called(config), checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         written, run = _written(config, writes, task_id, task_path), Run.of(config)
-        if run and run.steps.hold(written, config):
+        if run is None:
+            return await off_loop(self.put_writes, as_called(config), writes, task_id, task_path)
+        run.note_effects(written)
+        if run.steps.hold(written, config):
             sent = asyncio.wrap_future(written.sent)
             await asyncio.wait([sent], timeout=_steps.PATIENCE)  # not in a thread, which the `put` may need
             if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
                 return await sent
-        return await off_loop(lambda: self._holder(config, create=True).attach(written))
+        return await off_loop(self._attach, run, written)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -249,6 +273,14 @@ class GatewaySaver(BaseCheckpointSaver[int]):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await off_loop(lambda: self.prune(thread_ids, strategy=strategy))
+
+    def _attach(self, run: Run, written: _steps.Writes) -> None:
+        written.notes["digests"] = self._reviews.request(run, written.values)
+        run.attach(written)
+
+    def _thread(self, config: RunnableConfig) -> Thread:
+        run = Run.of(config)
+        return run.thread if run else self._callers.thread(config)
 
     def _own(self, thread_id: Any) -> Thread:
         return Thread(self._callers.client, str(thread_id))

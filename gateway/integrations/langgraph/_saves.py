@@ -5,6 +5,9 @@ from concurrent.futures import Future
 
 from langchain_core.runnables import RunnableConfig
 
+from gateway.integrations._shared.bridge import uncancellable
+from gateway.integrations.langgraph import _private
+
 
 class Saves:
     def __init__(self) -> None:
@@ -14,10 +17,9 @@ class Saves:
 
     def expect(self, config: RunnableConfig) -> None:
         """A graph or subgraph starts. Only one that saves every step is ever waited for."""
-        configurable = config["configurable"]
-        checkpoint_ns = configurable.get("checkpoint_ns") or ""
+        checkpoint_ns = config["configurable"].get("checkpoint_ns") or ""
         with self._lock:
-            if configurable.get("__pregel_durability") != "exit":
+            if not _private.saves_only_at_exit(config):
                 self._by_namespace.setdefault(checkpoint_ns, {})
             if checkpoint_ns:  # a retry of the node starts its subgraph afresh
                 self._failures.pop(checkpoint_ns, None)
@@ -52,13 +54,6 @@ class Saves:
             if checkpoint_ns in self._failures:
                 save.set_exception(self._failures[checkpoint_ns])
         return saves[checkpoint_id]
-
-
-def uncancellable() -> Future[None]:
-    """A future that several may await, and that none of them cancels by being cancelled."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-    return future
 
 
 _DONE = uncancellable()

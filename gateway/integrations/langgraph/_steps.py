@@ -12,10 +12,10 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
-from langgraph.checkpoint.serde.types import TASKS
 
+from gateway.integrations._shared.bridge import uncancellable
+from gateway.integrations.langgraph import _private
 from gateway.integrations.langgraph._layout import COUNTERS
-from gateway.integrations.langgraph._saves import uncancellable
 
 PATIENCE = 0.02
 """Seconds. A reducer may be slow or may raise, and the reader of a stream may hold the loop up."""
@@ -28,6 +28,8 @@ class Writes:
     values: Sequence[tuple[str, Any]] = field(repr=False)
     task_id: str
     path: str
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What the integration itself keeps with them."""
     sent: Future[None] = field(default_factory=uncancellable)
     """Settled by the `put` that takes them along."""
 
@@ -49,8 +51,8 @@ class Steps:
     def begin(self, checkpoint_ns: str, checkpoint: base.Checkpoint, metadata: Mapping[str, Any]) -> None:
         values = checkpoint["channel_values"]
         # A delta channel has no counter in the checkpoint that holds its snapshot.
-        snapshots = (name for name, value in values.items() if type(value).__name__ == "_DeltaSnapshot")
-        step = _Step(checkpoint["id"], _task_paths(checkpoint), {*(metadata.get(COUNTERS) or ()), *snapshots})
+        snapshots = (name for name, value in values.items() if type(value).__name__ == _private.DELTA_SNAPSHOT)
+        step = _Step(checkpoint["id"], _private.task_paths(checkpoint), {*(metadata.get(COUNTERS) or ()), *snapshots})
         with self._lock:
             self._by_namespace.pop(checkpoint_ns, None)
             if step.unfinished:
@@ -58,7 +60,7 @@ class Steps:
 
     def hold(self, writes: Writes, config: RunnableConfig) -> bool:
         """Keep them for the next `put`, if they end their step and that `put` can start while they wait."""
-        if config.get("max_concurrency") == 1 or config["configurable"].get("__pregel_durability") == "exit":
+        if config.get("max_concurrency") == 1 or _private.saves_only_at_exit(config):
             return False
         channels = {channel for channel, _ in writes.values}
         with self._lock:
@@ -78,16 +80,3 @@ class Steps:
         """Whoever gets them must send them."""
         with self._lock:
             return self._held.pop((checkpoint_ns, checkpoint_id), None)
-
-
-def _task_paths(checkpoint: base.Checkpoint) -> set[str]:
-    triggers = (name for name in checkpoint.get("updated_channels") or () if _is_trigger(name))
-    sends = range(len(checkpoint["channel_values"].get(TASKS) or ()))
-    return {
-        *(f"~__pregel_pull, {name.rpartition(':')[2]}" for name in triggers),
-        *(f"~__pregel_push, {number:010d}, {0:010d}" for number in sends),
-    }
-
-
-def _is_trigger(channel: str) -> bool:
-    return channel == "__start__" or channel.startswith(("branch:to:", "join:"))

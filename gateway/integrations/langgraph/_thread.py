@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from gateway import Checkpoint, Client, Gone, IntegrityError, InvalidValue, NotFound, Task
+from gateway import Checkpoint, Client, Fenced, Gone, IntegrityError, InvalidValue, NotFound, Task, TokenStale
+from gateway.integrations._shared.bridge import stop_if_cancelled
 from gateway.integrations.langgraph import _layout as layout
 
 R = TypeVar("R")
 
 TAG = "langgraph"
 
+_RACES = 4
 _TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}")
 
 
@@ -21,6 +23,8 @@ class Thread:
     def __init__(self, client: Client, thread_id: str) -> None:
         self.client = client
         self.id = thread_id
+        self.holder: Task | None = None
+        """Once it has the lease, what it reads gets the escrowed values back."""
         hashed = "thread-" + hashlib.sha256(thread_id.encode(errors="surrogatepass")).hexdigest()[:40]
         # Only the gateway can tell whether a valid id looks like a secret, as a long number may, and it refuses those.
         self._task_ids = [str.__str__(thread_id), hashed] if _TASK_ID.fullmatch(thread_id) else [hashed]
@@ -55,22 +59,43 @@ class Thread:
 
     def take(self, *, create: bool = True) -> Task:
         """Take the lease. A new thread's task is made at once, so that policy decides before any node runs."""
-        task = self.find(self.client.resume)
+        task = self.find(self._resume)
         if task is None:
             if not create:
                 raise no_such_checkpoint()
-            task = self.make(lambda task_id: self.client.open(task_id, layout.EMPTY_THREAD, tags=[TAG]))
+            task = self.make(self._start)
         layout.require_thread(task.state)
-        self._task_ids = [task.id]
+        self._task_ids, self.holder = [task.id], task
         return task
+
+    def _resume(self, task_id: str, races: int = _RACES) -> Task:
+        """In its two halves, so that a run which is cancelled meanwhile does not take the lease from the next one."""
+        token = self.client.request_token(task_id)
+        stop_if_cancelled()
+        try:
+            return self.client.redeem(task_id, token)
+        except TokenStale:
+            if not races:
+                raise
+        return self._resume(task_id, races - 1)
+
+    def _start(self, task_id: str) -> Task:
+        stop_if_cancelled()
+        try:
+            return self.client.start(task_id, layout.empty_thread(), tags=[TAG])
+        except Fenced:  # another run was first
+            return self._resume(task_id)
 
     def read(self, checkpoint_ns: str, checkpoint_id: str | None) -> Checkpoint | None:
         """That checkpoint, or the namespace's latest. Raises Gone for one that was pruned."""
         where: dict[str, Any] = {"namespace": layout.namespace(checkpoint_ns), "label": checkpoint_id}
         try:
-            return self.find(lambda task_id: self.client.inspect(task_id, **where))
+            return self.find(lambda task_id: self.whole(self.client.inspect(task_id, **where)))
         except NotFound:
             return None
+
+    def whole(self, stored: Checkpoint) -> Checkpoint:
+        return stored if self.holder is None else self.holder.put_back(stored)
 
     def history(self, checkpoint_ns: str | None, **options: Any) -> Iterator[Checkpoint]:
         """Newest first, from one namespace or from all."""
@@ -87,7 +112,7 @@ class Thread:
                 raise IntegrityError("a checkpoint of this thread is damaged; have an operator rewind or prune it")
             if layout.OWN in stored.metadata and (stored.namespace, stored.label) not in listed:
                 listed.add((stored.namespace, stored.label))
-                yield stored
+                yield self.whole(stored)
             stored = next(rest, None)
 
     def delta_history(self, target: Checkpoint, channels: Sequence[str]) -> Mapping[str, DeltaChannelHistory]:

@@ -2,14 +2,22 @@
 
 import copy
 import itertools
+import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from agents import Agent, RunContextWrapper, Runner, RunResult, RunState
-from pydantic_core import to_jsonable_python
 
 from gateway import AsyncClient, ConfigurationError, Denied
-from gateway.integrations.openai_agents._tools import RunSegment, current_segment, guard_of
+from gateway.integrations._shared.placeholders import tool_names
+from gateway.integrations.openai_agents._segment import RunSegment, current_segment
+from gateway.integrations.openai_agents._tools import guard_of
+from gateway.integrations.openai_agents._values import plain
+from gateway.integrations.openai_agents._watching import Watcher, watch
+
+_LARGEST_DECLARED = 192 * 1024
+"""Of a record's actions together. One that does not fit is put to approvers when it is called."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +37,19 @@ async def run_agent(
     *,
     wait: float = 0,
     context: Any = None,
+    allow_placeholders: Collection[str] = (),
     **options: Any,
 ) -> AgentRun:
     """Run the agent as this task, or carry on from where it paused. Once it has finished, return what it answered.
 
     Raises Denied while a call awaits approval, after `wait` seconds; call again later, from any process. `context` is
-    never saved. `options` go to `Runner.run`.
+    never saved. Only the tools in `allow_placeholders` may run with a redaction placeholder in an argument.
+    `options` go to `Runner.run`.
     """
     if not isinstance(client, AsyncClient):
         raise ConfigurationError("run_agent takes an AsyncClient, since the Agents SDK runs under asyncio")
+    exempt = tool_names(allow_placeholders, "allow_placeholders")
+    watch(agent)
     try:
         task = await client.open(task_id, {}, wait=wait, agent={"type": "openai-agents"})
     except Denied as denial:
@@ -45,31 +57,38 @@ async def run_agent(
         if isinstance(state, dict) and "finished" in state:
             return AgentRun(**state["finished"])
         raise
-    if not isinstance(task.state, dict) or task.state.keys() - {"paused", "finished"}:
+    if not isinstance(task.state, dict) or task.state.keys() - {"paused", "effects", "finished"}:
         raise ConfigurationError("the task holds another program's state; give this run a task id of its own")
     while "finished" not in task.state:
-        segment = RunSegment(client, task, wait)
+        segment = RunSegment(client, task, wait, exempt)
         if "paused" in task.state:
-            result = await _run(segment, agent, await _unpaused(agent, task.state["paused"], context), **options)
+            state = await _unpaused(agent, task.state["paused"], context)
+            segment.resumes([call.call_id for call in state.get_interruptions() if call.call_id])
+            result = await _run(segment, agent, state, **options)
         else:
             result = await _run(segment, agent, input, context=context, **options)
         if result.interruptions:
             actions = [action for call in result.interruptions if (action := guard_of(call).action(call.arguments))]
-            paused = result.to_state()
-            await task.save({"paused": _without_context(paused)}, record=task.record | {"next_actions": actions})
+            paused = {"paused": _without_context(result.to_state()), "effects": segment.used}
+            await task.save(paused, record=task.record | {"next_actions": _fitting(actions)}, abandon="unapproved")
             # Through the gate again, which holds the run until every one of these calls is approved or rejected.
             task = await client.resume(task_id, wait=wait)
         else:
-            finished = to_jsonable_python({"output": result.final_output, "items": result.to_input_list()})
+            finished = plain({"output": result.final_output, "items": result.to_input_list()})
             await task.save({"finished": finished}, record=task.record | {"next_actions": []})
     await task.complete()
     return AgentRun(**(await client.inspect(task_id)).state["finished"])
 
 
-async def _run(segment: RunSegment, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+def _fitting(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    sizes = itertools.accumulate(len(json.dumps(action)) for action in actions)
+    return [action for action, size in zip(actions, sizes, strict=True) if size <= _LARGEST_DECLARED]
+
+
+async def _run(segment: RunSegment, agent: Agent[Any], input: Any, hooks: Any = None, **options: Any) -> RunResult:
     earlier = current_segment.set(segment)
     try:
-        result = await Runner.run(agent, input, **options)
+        result = await Runner.run(agent, input, hooks=Watcher(segment, hooks), **options)
     except Exception:
         if segment.failure is None:
             raise
@@ -83,8 +102,7 @@ async def _run(segment: RunSegment, agent: Agent[Any], input: Any, **options: An
 def _without_context(state: RunState[Any, Any]) -> dict[str, Any]:
     saved = state.to_json(context_serializer=lambda _: {})
     saved["context"]["context"] = {}
-    plain: dict[str, Any] = to_jsonable_python(saved)
-    return plain
+    return dict(plain(saved))
 
 
 async def _unpaused(agent: Agent[Any], saved: dict[str, Any], context: Any) -> RunState[Any, Any]:

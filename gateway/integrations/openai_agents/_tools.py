@@ -1,63 +1,66 @@
 """Tools behind the effect gate."""
 
 import asyncio
+import copy
 import dataclasses
-import hashlib
+import inspect
 import json
-import re
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from agents import FunctionTool, ToolApprovalItem, ToolOriginType, function_tool
 from agents.function_schema import function_schema
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
-from gateway import AsyncClient, AsyncTask, ConfigurationError, Denied, EffectContext, EffectFailed, EffectMismatch
+from gateway import ConfigurationError, Denied, EffectContext, EffectFailed, EffectMismatch
+from gateway.integrations._shared import placeholders
+from gateway.integrations._shared.attempt import (
+    DONE_EARLIER,
+    Attempt,
+    BusinessKey,
+    Failures,
+    NotStarted,
+    Outcome,
+    Reconcile,
+    Request,
+    Rule,
+    current,
+)
+from gateway.integrations._shared.bridge import off_loop
+from gateway.integrations.openai_agents._segment import CallRequest, RunSegment, current_segment, usable_key
+from gateway.integrations.openai_agents._values import as_output, with_note
 
 _FOR_THE_MODEL = {"action_rejected", "action_repeated", "action_unlisted", "redacted_argument"}
 """Denials that waiting will not cure. The model is told, and may try something else."""
-_EFFECT_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}")
 
-
-@dataclass
-class RunSegment:
-    """A stretch of a run, from one release of its state to the next pause."""
-
-    client: AsyncClient
-    task: AsyncTask
-    wait: float
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    failure: Exception | None = None
-
-
-current_segment: ContextVar[RunSegment] = ContextVar("gateway_leg")
-_effect: ContextVar[EffectContext] = ContextVar("gateway_effect")
+_unstoppable: set[asyncio.Future[Outcome]] = set()  # the loop itself keeps only weak references
 
 
 def current_effect() -> EffectContext:
     """Inside a guarded tool: its grant, its idempotency key, and its arguments as they were approved."""
-    try:
-        return _effect.get()
-    except LookupError:
-        raise ConfigurationError("current_effect() works only inside a tool made with @guarded_tool") from None
+    effect = current.get()
+    if effect is None:
+        raise ConfigurationError("current_effect() works only inside a tool made with @guarded_tool")
+    return effect
 
 
 def guarded_tool(
     *,
     action: str,
-    key: Callable[[dict[str, Any]], str] | None = None,
-    reconcile: Callable[[EffectContext], Any] | None = None,
+    key: BusinessKey | None = None,
+    reconcile: Reconcile | None = None,
+    failed_on: Failures = (),
     name: str | None = None,
     description: str | None = None,
 ) -> Callable[[Callable[..., Any]], FunctionTool]:
     """Use in place of `@function_tool`. `action` is the tool's name in policy.
 
-    `key` makes the effect's key from the arguments; by default it is the call's id. `reconcile` is as in `task.effect`.
+    `key` makes the effect's key from the arguments; by default each request is an effect of its own. `reconcile` and
+    `failed_on` are as in `task.effect`.
     """
+    rule = Rule(action, key, reconcile, failed_on)
 
     def decorate(function: Callable[..., Any]) -> FunctionTool:
         if isinstance(function, FunctionTool):
@@ -66,7 +69,8 @@ def guarded_tool(
         tool = function_tool(
             function, name_override=name, description_override=description, failure_error_function=None
         )
-        guard = Guard(action, key, reconcile, function_schema(function).params_pydantic_model, tool.on_invoke_tool)
+        parameters = function_schema(function).params_pydantic_model
+        guard = Guard(rule, tool.name, parameters, tool.on_invoke_tool, not inspect.iscoroutinefunction(function))
         return dataclasses.replace(tool, on_invoke_tool=guard, needs_approval=True)
 
     return decorate
@@ -74,11 +78,11 @@ def guarded_tool(
 
 @dataclass(frozen=True)
 class Guard:
-    name: str
-    key: Callable[[dict[str, Any]], str] | None
-    reconcile: Callable[[EffectContext], Any] | None
+    rule: Rule
+    tool_name: str
     parameters: type[BaseModel]
     invoke: Callable[[ToolContext[Any], str], Awaitable[Any]]
+    in_a_thread: bool
 
     def action(self, arguments: str | None) -> dict[str, Any] | None:
         """None if the model's arguments do not fit the tool, or are not JSON that an approval can be bound to."""
@@ -89,55 +93,85 @@ class Guard:
             self.parameters.model_validate(parsed, extra="forbid")
         except (ValueError, RecursionError):
             return None
-        return {"name": self.name, "arguments": parsed}
+        return {"name": self.rule.action, "arguments": parsed}
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         segment = current_segment.get(None)
         if segment is None:
             raise ConfigurationError("a guarded tool runs only under run_agent; call that in place of Runner.run")
-        # One at a time: when a call raises, the SDK cancels the others, and none of them should be in mid-effect.
-        async with segment.turn:
-            if segment.failure is not None:
-                raise segment.failure
-            try:
-                return await self._perform(segment, context, arguments)
-            except Exception as error:
-                segment.failure = error
-                raise
+        try:
+            async with segment.one_at_a_time():
+                if segment.failure is not None:
+                    raise segment.failure
+                return await self._answer(segment, context, arguments)
+        except asyncio.CancelledError:
+            segment.worker.cancelled = True
+            raise
+        except Exception as error:
+            segment.failure = error
+            raise
 
-    async def _perform(self, segment: RunSegment, context: ToolContext[Any], arguments: str) -> Any:
-        ran = False
-
-        async def run(effect: EffectContext) -> Any:
-            nonlocal ran
-            ran, earlier = True, _effect.set(effect)
-            try:
-                return to_jsonable_python(await self.invoke(context, json.dumps(effect.arguments)), fallback=str)
-            finally:
-                _effect.reset(earlier)
-
+    async def _answer(self, segment: RunSegment, context: ToolContext[Any], arguments: str) -> Any:
         action = self.action(arguments)
         if action is None:
             return "Not done: the arguments are not valid for this tool. Correct them."
-        key = context.tool_call_id if self.key is None else self.key(action["arguments"])
-        if not _EFFECT_KEY.fullmatch(key):
-            key = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+        literal = self.tool_name in segment.allow_placeholders
+        if not literal and (why := placeholders.refusal(self.tool_name, action["arguments"])):
+            return f"Not done (redacted_argument): {why}"
+        waited = not segment.wait
+        while True:
+            request = self._request(segment, context.tool_call_id, action["arguments"])
+            attempt = Attempt(segment.worker, self.rule, action["arguments"], request, literal=literal)
+            try:
+                outcome = await self._perform(attempt, context)
+            except NotStarted as refused:
+                error = refused.error
+            except Exception as failure:
+                if not (attempt.failed and isinstance(failure, (EffectFailed, *self.rule.failures))):
+                    raise
+                return f"Not done: {failure}"
+            else:
+                return with_note(outcome.result, DONE_EARLIER) if outcome.anew else outcome.result
+            if isinstance(error, EffectMismatch):
+                return "Not done: this was already attempted with other arguments, and may be done only once."
+            if not isinstance(error, Denied):
+                return f"Not done: the gateway cannot take these arguments: {error}"
+            if "action_rejected" in error.codes:
+                return (
+                    f"Not done: a reviewer rejected this. {await off_loop(attempt.rejection_note, error) or ''}".strip()
+                )
+            if error.codes & _FOR_THE_MODEL:
+                return f"Not done: {error}"
+            if waited:
+                raise error
+            await segment.wait_for_approval(request.key, action, literal=literal)
+            waited = True
+
+    def _request(self, segment: RunSegment, call_id: str, arguments: dict[str, Any]) -> Request:
+        if self.rule.key is None:
+            return CallRequest(segment, call_id)
+        return Request(usable_key(self.rule.key(copy.deepcopy(arguments))))
+
+    async def _perform(self, attempt: Attempt, context: ToolContext[Any]) -> Outcome:
+        begun = False
+
+        async def body() -> Any:
+            nonlocal begun
+            begun = True
+            return as_output(await self.invoke(context, json.dumps(attempt.action["arguments"])))
+
+        if not self.in_a_thread:
+            return await attempt.aperform(body)
+        job = asyncio.ensure_future(attempt.aperform(body))
+        _unstoppable.add(job)
+        job.add_done_callback(_unstoppable.discard)
         try:
-            return await segment.task.effect(key, action, run=run, reconcile=self.reconcile, wait=segment.wait)
-        except EffectFailed as failure:
-            return f"Not done: {failure}"
-        except EffectMismatch:
-            if ran:
-                raise
-            return "Not done: this was already attempted with other arguments, and may be done only once."
-        except Denied as denial:
-            if ran or not denial.codes & _FOR_THE_MODEL:
-                raise
-            if "action_rejected" not in denial.codes:
-                return f"Not done: {denial}"
-            rejections = (await segment.client.view(segment.task.id)).rejections
-            notes = [rejection.note for rejection in rejections if rejection.action == action and rejection.note]
-            return " ".join(["Not done: a reviewer rejected this.", *notes])
+            return await asyncio.shield(job)
+        except asyncio.CancelledError:
+            if not begun:  # a thread that has begun cannot be stopped, so it goes on and records its outcome
+                job.cancel()
+                await asyncio.wait([job])
+            raise
 
 
 def _exact_integer(digits: str) -> int:

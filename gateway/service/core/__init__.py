@@ -29,8 +29,10 @@ tests/promises/:
 11 Provable               work.UnitOfWork.emit, log.sequence                      test_11_provable
 12 Nobody is stranded     undo.undo_start, undo.undo_release                      test_12_nobody_is_stranded,
                                                                                   test_12_a_503_spends_nothing
+13 Unharmed               redact_input.Cleaner                                    test_13_unharmed
 
 Two tables outside it decide what it enforces: `ROUTES` says which calls need an allow, and `is_witnessed_first` which
 events the witness has before the caller. Who may do what is in policies/. Two parts of promises are kept by siblings:
-tasks/forks.py carries a stop to a task's forks, and recovery/ applies the journal after a restore.
+tasks/forks.py carries a stop to a task's forks, and recovery/ applies the journal after a restore. What promises 7
+and 13 say of an agent's tool calls is kept in gateway/integrations/, and tested in tests/integrations/.
 """

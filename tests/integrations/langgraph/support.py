@@ -1,7 +1,9 @@
 """Small graphs, a scripted model, and a bank that remembers what it paid."""
 
 import asyncio
+import json
 import operator
+import uuid
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
@@ -13,6 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic import BaseModel
 
+from gateway.integrations._shared.attempt import DONE_EARLIER
 from gateway.integrations.langgraph import current_effect
 
 
@@ -120,3 +123,47 @@ class Bank:
             return f"paid {amount}"
 
         self.pay = pay
+
+
+def said(output):
+    """The tool results, with `earlier:` before each one that says it was not repeated."""
+    return [("earlier: " if DONE_EARLIER in text else "") + text.split("\n\n")[0] for text in tool_results(output)]
+
+
+class Model(BaseChatModel):
+    """Answers with `reply(messages)`: some text, or a list of tool calls."""
+
+    reply: Any
+
+    @property
+    def _llm_type(self):
+        return "function"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        reply = self.reply([message for message in messages if message.type != "system"])
+        message = AIMessage(reply) if isinstance(reply, str) else AIMessage("", tool_calls=reply)
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def obedient(call_id=None):
+    """A model that makes the calls which `orders` lists, one step after another. Its ids are new unless given."""
+
+    def reply(messages):
+        start = max(at for at, message in enumerate(messages) if message.type == "human" and message.text[:1] == "[")
+        steps, done = json.loads(messages[start].text), sum(message.type == "ai" for message in messages[start:])
+        if done == len(steps):
+            return " | ".join(message.text for message in messages[start:] if message.type == "tool")
+        return [
+            call(f"{call_id}:{number}" if call_id else uuid.uuid4().hex, name, **arguments)
+            for number, (name, arguments) in enumerate(steps[done])
+        ]
+
+    return Model(reply=reply)
+
+
+def orders(*steps):
+    """Each step is a call, as a name and arguments, or a list of calls to make at once."""
+    return json.dumps([step if isinstance(step, list) else [step] for step in steps])

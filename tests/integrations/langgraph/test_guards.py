@@ -182,7 +182,9 @@ def test_after_a_crash_reconcile_decides_whether_the_tool_runs_again(saver, bank
     assert asked == [bank.effects[0].idempotency_key]
 
 
-def test_a_result_too_large_to_record_is_still_returned_and_not_repeated(saver):
+def test_a_result_too_large_to_record_is_still_returned_and_not_repeated(saver, monkeypatch):
+    monkeypatch.setattr("gateway.model.limits.RESULT_BYTES", 2**20)
+
     def export():
         """Export."""
         return "row " * 300_000

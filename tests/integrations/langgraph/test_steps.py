@@ -7,7 +7,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 
 from gateway import Task, TooLarge, Unavailable
-from gateway.integrations.langgraph import GatewaySaver, _steps
+from gateway.integrations.langgraph import GatewaySaver, _private, _steps
 from gateway.integrations.langgraph._run import Run
 from tests.integrations.langgraph.support import THREAD, DeltaLog, Log, chain, says
 
@@ -34,7 +34,7 @@ class Watched:
             for _ in range(self._tasks if parent else 0):
                 assert self._offered.acquire(timeout=DEADLINE)
             put(run, checkpoint_ns, parent, checkpoint, metadata)
-            self._tasks = len(_steps._task_paths(checkpoint))
+            self._tasks = len(_private.task_paths(checkpoint))
             begun.set()
 
         monkeypatch.setattr(_steps.Steps, "hold", holding)

@@ -1,0 +1,107 @@
+"""The keys of a thread's effects. docs/spec/langgraph.md gives their form."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+NO_MESSAGE = "x"
+
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # a run of digits could be taken for a card's number
+_OF_FORMAT_1 = re.compile(r"(?:call|arguments)-[0-9a-f]{32}")
+
+
+class Key(NamedTuple):
+    """Hashes of what was asked, and where. None is of the arguments, since those may hold a secret."""
+
+    action: str
+    life: str
+    turn: str
+    message: str
+    call: str
+
+    def text(self, number: int = 1) -> str:
+        return "-".join(["call", *self, *([str(number)] if number > 1 else [])])
+
+    @staticmethod
+    def parsed(text: str) -> "Key | None":
+        kind, *parts = text.split("-")
+        return Key(*parts[:5]) if kind == "call" and len(parts) in (5, 6) else None
+
+
+@dataclass(frozen=True)
+class Asking:
+    """The model's message that makes a call."""
+
+    messages: Sequence[Any]
+    index: int
+
+    @staticmethod
+    def of(messages: Sequence[Any], call_id: str | None) -> "Asking | None":
+        index = next((at for at in reversed(range(len(messages))) if isinstance(messages[at], AIMessage)), None)
+        if index is None or not call_id or not messages[index].id:
+            return None
+        return Asking(messages, index) if any(call["id"] == call_id for call in messages[index].tool_calls) else None
+
+    @property
+    def message(self) -> str:
+        return part(self.messages[self.index].id, 12)
+
+    @property
+    def turn(self) -> str:
+        """Of the user's last message before it."""
+        before = (self.messages[at] for at in reversed(range(self.index)))
+        return part(next((message.id for message in before if isinstance(message, HumanMessage)), self.message), 8)
+
+    @property
+    def calls(self) -> set[str]:
+        return {part(call["id"], 12) for call in self.messages[self.index].tool_calls}
+
+    def has_message(self, hashed: str) -> bool:
+        return any(isinstance(each, AIMessage) and part(each.id, 12) == hashed for each in reversed(self.messages))
+
+    def answered_before(self, call_id: str | None) -> bool:
+        return any(
+            isinstance(each, ToolMessage) and each.tool_call_id == call_id for each in self.messages[: self.index]
+        )
+
+
+def key_of(action: str, life: str, asking: Asking | None, task_ns: str, call_id: str | None) -> Key:
+    where = (asking.turn, asking.message) if asking else (part(task_ns, 12), NO_MESSAGE)
+    return Key(part(action, 6), life, *where, part(call_id, 12))
+
+
+def business_key(action: str, key: object) -> str:
+    """Hashed, since a key has few allowed characters and is refused if it looks like a secret."""
+    return f"business-{digest(action, str(key))}"
+
+
+def format_1_key(action: dict[str, Any], call_id: str | None) -> str:
+    return f"call-{digest(action['name'], call_id)}" if call_id else f"arguments-{digest(canonical(action))}"
+
+
+def is_of_format_1(key: str) -> bool:
+    return _OF_FORMAT_1.fullmatch(key) is not None
+
+
+def new_life() -> str:
+    return secrets.token_hex(4).translate(_LETTERS)
+
+
+def part(text: str | None, length: int) -> str:
+    return digest(text)[:length].translate(_LETTERS)
+
+
+def digest(*parts: str | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def canonical(action: dict[str, Any]) -> str:
+    """Equal for actions with one digest, in which 100 and 100.0 are the same number and 1 and true are not."""
+    text = json.dumps([action["name"], action["arguments"]], default=str)
+    return json.dumps(json.loads(text, parse_int=float), sort_keys=True)

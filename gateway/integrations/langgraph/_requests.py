@@ -1,0 +1,85 @@
+"""Which effect a tool call is: its own, or one that its branch has forgotten."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from gateway.integrations._shared.attempt import MOST_EARLIER, Request
+from gateway.integrations.langgraph import _keys, _private
+from gateway.integrations.langgraph._branch import Branch, Use, split
+from gateway.integrations.langgraph._keys import Asking, Key
+
+
+class CallRequest(Request):
+    def __init__(self, branch: Branch, config: RunnableConfig, action: dict[str, Any], call_id: str | None) -> None:
+        task_ns = config["configurable"].get("checkpoint_ns") or ""
+        self._branch, self._action, self._call_id = branch, action, call_id
+        self._asking = Asking.of(_private.messages(config), call_id)
+        self._own = _keys.key_of(action["name"], branch.life, self._asking, task_ns, call_id)
+        self._use = Use("", config["configurable"].get("checkpoint_map", {}), _private.tasks_around(task_ns))
+        self._taken: set[str] = set()
+        self.turn = branch.turn
+        # A call with this identity is a retry. With no message to tell calls apart, their arguments must.
+        super().__init__(_keys.digest(task_ns, self._own.text(), None if self._asking else _keys.canonical(action)))
+
+    def own_keys(self) -> Iterator[str]:
+        branch, use = self._branch, self._use
+        with branch.lock:
+            branch.uses.pop(self.key, None)
+            known = [*map(split, branch.known_to(use.started_from, use.tasks))]
+            self._taken = {key for pair in known if not self._is_removed(pair[0]) for key in pair}
+        for key in map(self._own.text, itertools.count(1)):
+            if key not in self._taken:
+                with branch.lock:
+                    use.request, use.effect, branch.uses[self.key] = key, None, use
+                yield key
+                if self._asking:  # the very same call, edited after it ran
+                    return
+
+    def earlier(self) -> list[str]:
+        statuses = self._branch.ledger().copy()
+        forgotten = [key for key in statuses if key not in self._taken and self._may_be(key)]
+        forgotten.sort(key=lambda key: statuses[key] == "failed")
+        return [key for key in forgotten if key != self._use.request][:MOST_EARLIER]
+
+    def takes(self, key: str) -> None:
+        with self._branch.lock:
+            self._use.effect, self._branch.statuses[key] = key, "unknown"
+
+    def ended(self, key: str, status: str) -> None:
+        """A model that asks again for what gave it no result means the same effect."""
+        with self._branch.lock:
+            self._use.done, self._branch.statuses[key] = status == "done", status
+            if status != "done":
+                self._branch.uses.pop(self.key, None)
+
+    def is_anew(self, key: str) -> bool:
+        other, own = Key.parsed(key), self._own
+        if other is None:
+            return key != _keys.format_1_key(self._action, self._call_id)
+        return other.life == own.life and (other.message, other.call) != (own.message, own.call)
+
+    def _may_be(self, key: str) -> bool:
+        """Whether this request is that effect, if their actions are the same."""
+        other, own, asking = Key.parsed(key), self._own, self._asking
+        if other is None:
+            return _keys.is_of_format_1(key) and (self._was_asked_as(key) or self._branch.follows_format_1_state(key))
+        if other.action != own.action:
+            return False
+        if other.life != own.life:
+            return bool(self._call_id) and other.call == own.call
+        beside_it = asking and other.message == own.message and other.call in asking.calls - {own.call}
+        return not beside_it
+
+    def _was_asked_as(self, format_1_key: str) -> bool:
+        reuses_the_id = self._asking and self._asking.answered_before(self._call_id)
+        return not reuses_the_id and format_1_key == _keys.format_1_key(self._action, self._call_id)
+
+    def _is_removed(self, request: str) -> bool:
+        """Whether the message that asked has been taken out of this turn, so as to have the model answer again."""
+        other = Key.parsed(request)
+        if other is None or self._asking is None or other.turn != self._own.turn:
+            return False
+        return not self._asking.has_message(other.message)

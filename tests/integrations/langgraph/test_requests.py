@@ -1,0 +1,180 @@
+"""A new request is never taken for an old one, and an action that is asked for anew is the old effect."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from tests.integrations.langgraph.support import THREAD, Log, ask, chain, obedient, on, orders, said
+
+PAY = ("pay", {"amount": 5})
+
+
+@pytest.fixture
+def refund(saver, bank):
+    """It needs no approval, so only the ledger stands between the model and a second payment."""
+    return saver.guard(bank.pay, action="claims.refund")
+
+
+@pytest.fixture(params=[None, "pay"], ids=["fresh ids", "reused ids"])
+def model(request):
+    return obedient(request.param)
+
+
+@pytest.fixture
+def graph(saver, refund, model):
+    return create_agent(model, [refund], checkpointer=saver)
+
+
+def before_the_model(graph, turn=-1):
+    points = [past for past in graph.get_state_history(THREAD) if past.next == ("model",)]
+    return [past for past in reversed(points) if past.values["messages"][-1].type == "human"][turn]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_the_same_call_again_is_a_new_request_in_a_turn_and_across_turns(graph, bank, durability):
+    graph.invoke(ask(orders(PAY, PAY)), THREAD, durability=durability)
+    output = graph.invoke(ask(orders([PAY, PAY], ("pay", {"amount": 6}))), THREAD, durability=durability)
+
+    assert (said(output), bank.paid) == (["paid 5"] * 4 + ["paid 6"], [5, 5, 5, 5, 6])
+
+
+@pytest.mark.parametrize("how", ["time travel", "edit", "removal", "rewind", "copy"])
+def test_an_action_asked_for_anew_is_the_old_effect_and_a_later_request_is_not(gateway, saver, graph, bank, how):
+    graph.invoke(ask(orders(PAY)), THREAD)
+    messages = graph.invoke(ask(orders(PAY)), THREAD)["messages"]
+    past, config = before_the_model(graph), THREAD
+    match how:
+        case "time travel":
+            start = past.config
+        case "edit":
+            start = graph.update_state(past.config, {"messages": [HumanMessage(orders(PAY) + " ", id=messages[4].id)]})
+        case "removal":
+            start = graph.update_state(THREAD, {"messages": [RemoveMessage(m.id) for m in messages[5:]]}, START)
+        case "rewind":
+            label = past.config["configurable"]["checkpoint_id"]
+            gateway.operator().rewind("t", gateway.operator().inspect("t", label=label).checkpoint_id)
+            start = THREAD
+        case "copy":
+            saver.copy_thread("t", "copy")
+            start, config = on("copy", checkpoint_id=past.config["configurable"]["checkpoint_id"]), on("copy")
+
+    output = graph.invoke(None, start)
+
+    assert (said(output), bank.paid) == (["paid 5", "earlier: paid 5"], [5, 5])
+    assert output["messages"][-2].response_metadata == {"gateway_replayed": True}
+    assert (said(graph.invoke(ask(orders(PAY)), config))[-1], bank.paid) == ("paid 5", [5, 5, 5])
+
+
+def test_after_a_rewind_each_old_effect_answers_one_request(graph, bank):
+    asked = graph.invoke(ask(orders(PAY, PAY)), THREAD)["messages"][0]
+    edited = HumanMessage(orders(("pay", {"amount": 6}), PAY, PAY, PAY), id=asked.id)
+
+    output = graph.invoke(None, graph.update_state(before_the_model(graph).config, {"messages": [edited]}))
+
+    assert (said(output), bank.paid) == (["paid 6", "earlier: paid 5", "earlier: paid 5", "paid 5"], [5, 5, 6, 5])
+
+
+def test_a_thread_that_takes_a_deleted_ones_id_makes_requests_of_its_own(saver, refund, bank):
+    graph = create_agent(obedient(), [refund], checkpointer=saver)
+    graph.invoke(ask(orders(PAY)), THREAD)
+    saver.delete_thread("t")
+    graph.invoke(ask(orders()), THREAD)
+
+    assert (said(graph.invoke(ask(orders(PAY)), THREAD)), bank.paid) == (["paid 5"], [5, 5])
+
+
+@pytest.mark.filterwarnings("ignore:no guard")
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_payment_beside_an_interrupt_is_not_forgotten(saver, refund, bank, model, durability):
+    @tool
+    def confirm() -> str:
+        """Ask."""
+        return interrupt("sure?")
+
+    graph = create_agent(model, [refund, confirm], checkpointer=saver)
+    graph.invoke(ask(orders([PAY, ("confirm", {})])), THREAD, durability=durability)
+    graph.invoke(Command(resume="yes"), THREAD, durability=durability)
+
+    output = graph.invoke(ask(orders(PAY)), THREAD, durability=durability)
+
+    assert (said(output), bank.paid) == (["paid 5", "yes", "paid 5"], [5, 5])
+
+
+def test_a_call_without_an_id_is_one_request_in_its_node_and_another_in_the_next(saver, refund, bank):
+    def node(state):
+        return {"log": [refund.invoke({"amount": amount}) for amount in (1, 2, 1)]}
+
+    graph = chain(saver, a=node, b=node)
+    graph.invoke({"log": []}, THREAD)
+    assert bank.paid == [1, 2, 1, 2]
+
+    graph.invoke(None, next(past for past in graph.get_state_history(THREAD) if past.next == ("a",)).config)
+    assert bank.paid == [1, 2, 1, 2]
+
+
+def test_equal_parallel_tasks_each_pay_once_across_an_interrupt(saver, refund, bank):
+    def pay(number):
+        refund.invoke({"amount": 5}) if number else None
+        interrupt("go on?")
+        return {"log": [refund.invoke({"amount": 5})]}
+
+    builder = StateGraph(Log).add_node("pay", pay)
+    graph = builder.add_conditional_edges(START, lambda _: [Send("pay", n) for n in range(3)]).compile(saver)
+    stops = graph.invoke({"log": []}, THREAD)["__interrupt__"]
+
+    graph.invoke(Command(resume={stop.id: True for stop in stops}), THREAD | {"max_concurrency": 1})
+
+    assert bank.paid == [5, 5, 5]
+
+
+def test_equal_functional_tasks_each_pay_once_across_an_interrupt(saver, refund, bank):
+    step = task(lambda: refund.invoke({"amount": 5}))
+    flow = entrypoint(checkpointer=saver)(lambda _: [step().result(), interrupt("more?"), step().result()])
+    for _ in range(2):
+        flow.invoke({}, THREAD)
+        assert flow.invoke(Command(resume="yes"), THREAD) == ["paid 5", "yes", "paid 5"]
+
+    assert bank.paid == [5] * 4
+
+
+@pytest.mark.filterwarnings("ignore:no guard")
+def test_a_subagent_that_is_regenerated_or_retried_does_not_pay_again(saver, refund, bank, model):
+    crashes = [ConnectionError()]
+
+    @tool
+    def flaky() -> str:
+        """Fail once."""
+        if crashes:
+            raise crashes.pop()
+        return "fine"
+
+    @tool
+    def delegate() -> str:
+        """Have a subagent pay."""
+        return create_agent(model, [refund, flaky]).invoke(ask(orders(PAY, ("flaky", {}))))["messages"][-1].text
+
+    retry = ToolRetryMiddleware(initial_delay=0)
+    graph = create_agent(model, [delegate], middleware=[retry], checkpointer=saver)
+    graph.invoke(ask(orders(("delegate", {}))), THREAD)
+    assert (crashes, bank.paid) == ([], [5])
+
+    graph.invoke(None, before_the_model(graph).config)
+    assert bank.paid == [5]
+    graph.invoke(ask(orders(("delegate", {}), ("delegate", {}))), THREAD)
+    assert bank.paid == [5, 5, 5]
+
+
+def test_no_key_and_no_interrupt_id_depends_on_the_arguments(gateway, saver, client, pay):
+    graph, seen = chain(saver, a=lambda state: {"log": [pay.invoke({"amount": amounts[0]})]}), set()
+    amounts = [1]
+    seen.add(graph.invoke({"log": []}, THREAD)["__interrupt__"][0].id)
+    amounts = [2]
+    seen.add(graph.invoke(None, THREAD)["__interrupt__"][0].id)
+
+    keys = {event.get("effect") for event in gateway.events() if event.get("operation") == "effect"}
+    assert (len(seen), len(keys)) == (1, 1)
