@@ -9,7 +9,6 @@ import functools
 import inspect
 import threading
 import time
-from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -178,30 +177,46 @@ class _AsyncLock:
 
     def __init__(self) -> None:
         self._guard = threading.RLock()
-        self._turns: deque[Future[None]] = deque()  # the holder's is the first
+        self._turns: dict[Future[None], asyncio.Task[Any]] = {}  # the holder's is the first
+        self._stranded: list[asyncio.Task[Any]] = []  # kept, since collecting one would release another's turn
 
     async def acquire(self) -> None:
         turn: Future[None] = Future()
         turn.set_running_or_notify_cancel()  # so that cancelling the waiter leaves it as it is
+        job = asyncio.current_task()
+        assert job is not None
         with self._guard:
-            self._turns.append(turn)
+            self._turns[turn] = job
             if len(self._turns) == 1:
                 return
         try:
-            await asyncio.wrap_future(turn)
+            given = asyncio.wrap_future(turn)
+            while not given.done():
+                self._pass_over_closed_loops()
+                await asyncio.wait([given], timeout=1)
         except BaseException:
             self._leave(turn)
             raise
 
     def release(self) -> None:
-        self._leave(self._turns[0])
+        with self._guard:
+            if self._turns:
+                self._leave(next(iter(self._turns)))
+
+    def _pass_over_closed_loops(self) -> None:
+        """`loop.close()`, unlike `asyncio.run`, cancels nothing, so what waits in that loop never ends."""
+        with self._guard:
+            for turn, job in reversed([*self._turns.items()]):
+                if job.get_loop().is_closed():
+                    self._stranded.append(job)
+                    self._leave(turn)
 
     def _leave(self, turn: Future[None]) -> None:
         with self._guard:
-            was_first = self._turns[0] is turn
-            self._turns.remove(turn)
+            was_first = next(iter(self._turns), None) is turn
+            self._turns.pop(turn, None)
             if was_first and self._turns:
-                self._turns[0].set_result(None)
+                next(iter(self._turns)).set_result(None)
 
 
 def _later_in_thread(delay: float, flow: Callable[[], Flow[None]]) -> threading.Timer:

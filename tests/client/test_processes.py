@@ -197,6 +197,20 @@ def test_a_save_that_is_cancelled_while_it_waits_holds_up_no_other(gateway):
     assert [checkpoint.state for checkpoint in gateway.client().history("t", state=True)] == [3, 1, 0]
 
 
+def test_a_loop_that_is_closed_in_mid_save_holds_up_no_later_save(gateway):
+    # In a child, since such a loop leaves its job behind for the rest of the process.
+    def main():
+        client, loop = gateway.async_client(), asyncio.new_event_loop()
+        task = asyncio.run(client.start("t", 0))
+        loop.create_task(task.save(1))
+        loop.call_soon(loop.stop)
+        loop.run_forever()
+        loop.close()
+        return asyncio.run(asyncio.wait_for(task.save(2), 5)).seq
+
+    assert in_child(main) == 2
+
+
 def test_background_saves_go_on_in_the_next_loop(gateway, portal):
     client = AsyncClient(gateway.url, gateway.identity())
 
