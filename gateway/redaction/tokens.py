@@ -13,6 +13,7 @@ _PREFIXES = tuple(form.prefix for form in TOKEN_FORMATS)
 _LONGEST_PREFIX = 40
 _AWS_SECRET = re.compile(rb"(?:(?<![A-Za-z0-9+/\\])|(?<=\\[nt]))[A-Za-z0-9+/]{40}(?![A-Za-z0-9+/=])")
 _BLOB_ALPHABETS = (re.compile(rb"[\w-]*"), re.compile(rb"[A-Za-z0-9+/]*"))
+_WRAPPED_LINE = re.compile(rb"[A-Za-z0-9+/]{60,76}")
 _MAPBOX_PUBLIC = b"pk."
 
 
@@ -51,13 +52,24 @@ def _is_something_else(subject: Subject, form: TokenFormat, start: int, end: int
 
 def _is_inside_blob(text: bytes, start: int, end: int) -> bool:
     """Megabytes of images and encrypted reasoning spell a short prefix now and then, by chance."""
+    end = start + len(text[start:end].rstrip(b"="))  # a match may run on to the blob's padding
     for alphabet in _BLOB_ALPHABETS:
         if alphabet.fullmatch(text, start - 1, end):
             left, right = alphabet.match(text[max(0, start - 64) : start][::-1]), alphabet.match(text, end, end + 64)
             around = left[0] + right[0] if left and right else b""
             if (len(around) >= 48 or end - start > 400) and values.is_noise(around + text[start:end][:32]):
                 return True
-    return False
+    return _is_in_wrapped_blob(text, start)
+
+
+def _is_in_wrapped_blob(text: bytes, start: int) -> bool:
+    """Whether it is on one of two full lines of base64, as in an email. One line alone is too short to tell."""
+    before, after = text[max(0, start - 160) : start].split(), text[start : start + 160].split()
+    line = before[-1] + after[0]
+    return _WRAPPED_LINE.fullmatch(line) is not None and any(
+        len(other) == len(line) and _WRAPPED_LINE.fullmatch(other) and values.is_noise(line + other)
+        for other in before[-2:-1] + after[1:2]
+    )
 
 
 def _aws_secret_near(text: bytes, key_id_end: int) -> Iterator[Span]:

@@ -151,3 +151,17 @@ def test_a_long_wrapped_attachment_is_read_once():
 def test_compressed_data_is_left_as_it_is():
     text = standard(gzip.compress(FILE.encode(), mtime=0))
     assert redacted(text) == text
+
+
+@pytest.mark.parametrize(("chance", "width"), [("+AB" + "SK", 10_000), ("AI" + "za" + "Xy7Q" * 8 + "+", 76)])
+def test_an_image_that_spells_a_prefix_by_chance_is_kept(chance, width):
+    digits = base64.b64encode(Random(0).randbytes(2000)).decode()
+    for place in range(760 + 1, 760 + 39):
+        image = "\n".join(textwrap.wrap(digits[:place] + chance + digits[place + len(chance) :], width))
+        assert redacted({"data": image}) == {"data": image}
+
+
+def test_a_token_between_lines_of_base64_is_found():
+    lines, key = base64.encodebytes(Random(0).randbytes(570)).decode(), fake("AIza<w35>")
+    for line in (key, f"key{key}"):
+        assert key not in redacted({"data": f"{lines}{line}\n{lines}"})["data"]
