@@ -34,6 +34,8 @@ class Sender:
     def __init__(self, session: Session, task_id: str) -> None:
         self._session = session
         self._task_id = task_id
+        self.escrowed: dict[str, str] = {}
+        """The values that this lease was given or has sent, by placeholder."""
         self._bases: dict[str, _Base] = {}
         self._lock = threading.Lock()
 
@@ -74,7 +76,10 @@ class Sender:
             hidden = {**about, "state": hide(session, thaw(state), "state", redactions, owned=True)}
             saved = yield from session.call("save", {"task": self._task_id}, hidden, **fields)
         self._remember(namespace, saved.checkpoint_id, state, known)
-        return saved.model_copy(update={"redactions": redactions + saved.redactions}) if redactions else saved
+        if not (redactions or saved.escrowed):
+            return saved
+        self.escrowed |= saved.escrowed  # kept out of the answer, which a caller may log
+        return saved.model_copy(update={"redactions": redactions + saved.redactions, "escrowed": {}})
 
     def _difference(self, base: _Base, state: Snapshot) -> tuple[list[Change], Findings] | None:
         changes = changes_between(base.state, state)

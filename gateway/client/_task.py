@@ -71,7 +71,6 @@ class BaseTask:
         self.instruction: str | None = None
         self.last_review: Review | None = None
 
-        self._escrowed: Mapping[str, str] = {}
         self._session = session
         self._ephemeral = ephemeral
         self._asked_scopes: Collection[str] | None = None
@@ -166,6 +165,7 @@ class BaseTask:
             "attach", {"task": self.id}, {"items": items}, lease=self.lease, namespace=namespace, label=label
         )
         redactions += attached.redactions
+        self._sender.escrowed |= attached.escrowed
         yield from self._session.report(self.id, redactions)
         return Attached(redactions=redactions)
 
@@ -239,11 +239,10 @@ class BaseTask:
         return summary
 
     def put_back(self, checkpoint: Checkpoint) -> Checkpoint:
-        """A checkpoint of this task from `inspect` or `history`, with the values that escrow gave this resume."""
-        parts = ("state", "record", "metadata", "attachments") if self._escrowed else ()
-        return checkpoint.model_copy(
-            update={part: put_back(getattr(checkpoint, part), self._escrowed) for part in parts}
-        )
+        """A checkpoint of this task from `inspect` or `history`, with the escrowed values that this lease knows."""
+        escrowed = self._sender.escrowed
+        parts = ("state", "record", "metadata", "attachments") if escrowed else ()
+        return checkpoint.model_copy(update={part: put_back(getattr(checkpoint, part), escrowed) for part in parts})
 
     def _create(self, state: Any, **fields: Any) -> Flow[None]:
         saved = yield from self._send(self._draft(state, **fields))
@@ -263,7 +262,7 @@ class BaseTask:
         if isinstance(checkpoint, Release):
             names += ["grant", "grant_expires_at", "scopes", "effects", "rejections", "acknowledged"]
             names += ["instruction", "last_review"]
-            self._escrowed = checkpoint.escrowed
+            self._sender.escrowed |= checkpoint.escrowed
         for name in names:
             setattr(self, name, getattr(checkpoint, name))
 

@@ -24,10 +24,12 @@ class Saved(Response):
     epoch: int
     redactions: list[Redaction]
     lease: str | None = Field(None, repr=False, description="Only when the save created the task.")
+    escrowed: dict[str, str] = Field({}, repr=False, description="What this call sent for its placeholders.")
 
 
 class Attached(Response):
     redactions: list[Redaction]
+    escrowed: dict[str, str] = Field({}, repr=False, description="What this call sent for its placeholders.")
 
 
 class Checkpoint(Response):

@@ -184,7 +184,7 @@ def test_nobody_else_is_shown_a_value_or_a_hash_of_it(gateway, secret, monkeypat
 
 
 def test_a_rows_size_does_not_give_a_passwords_length_away(gateway):
-    Agent(gateway).save(state=[{"password": password()}, {"password": password() + password() + password()}])
+    Agent(gateway).save(state=[{"password": each} for each in (password(), password() * 3, "Pw9a" * 30)])
     assert len({len(row[-1]) for row in rows(gateway)}) == 1
 
 
@@ -194,6 +194,47 @@ def test_a_placeholder_is_worth_nothing_in_another_task_or_to_another_identity(g
         other.save(state={"password": placeholder, "guess": {"password": secret}})
         assert other.stored()["state"]["guess"]["password"] != placeholder
         assert other.resume()["state"]["password"] == placeholder
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_a_pasted_placeholder_is_filled_only_where_redaction_would_take_it_out_again(gateway, agent, secret, held):
+    placeholder, bare = agent.stored()["state"]["password"], "[REDACTED:password]"
+    if not held:
+        gateway.clock.advance(HOUR + 2)
+
+    def pasting(text):
+        return {"note": f"see {text}", "as_key": {text: 1}, "both": f"DB_PASSWORD={secret}\nsee {text}" * held}
+
+    base = agent.save(
+        state=pasting(placeholder) | {"log": [], "env": f"DB_PASSWORD={placeholder}"},
+        metadata={"note": placeholder},
+    )["checkpoint_id"]
+    changes = [{"op": "append", "path": ["log"], "values": [placeholder]}]
+    items = [{"key": "k", "value": [placeholder, {"password": secret}]}]
+    agent.save(base=base, changes=changes, record={"objective": placeholder}, attach={"items": items})
+
+    release = agent.resume()
+    assert release["state"] == pasting(bare) | {"log": [bare], "env": f"DB_PASSWORD={secret}"}
+    assert (release["record"], release["attachments"]) == ({"objective": bare}, {"k": [bare, {"password": secret}]})
+    agent.save(state=release["state"])
+    assert secret not in json.dumps(agent.stored())
+
+
+def test_an_operator_cannot_have_a_value_put_into_a_result(gateway, agent):
+    agent.start("k", ASSESS)
+    gateway.operator().settle_effect("t", "k", "done", f"see {agent.stored()['state']['password']}")
+    agent.resume()
+    assert agent.start("k", ASSESS).json()["result"] == "see [REDACTED:password]"
+
+
+def test_a_worker_can_read_back_what_it_has_saved_since_its_resume(gateway, secret):
+    client, attached = gateway.client(), {"k": {"password": password()}}
+    task = client.start("t", None)
+    answers = [task.save({"password": secret}), task.attach(attached)]
+
+    whole = task.put_back(client.inspect("t"))
+    assert (whole.state, whole.attachments) == ({"password": secret}, attached)
+    assert [answer.escrowed for answer in answers] == [{}, {}]
 
 
 def test_an_heir_gets_no_value_and_cannot_try_guesses(gateway, agent, secret):
@@ -340,10 +381,10 @@ def test_values_are_bounded_in_number_and_size(gateway, agent, secret, monkeypat
 def test_pasted_placeholders_cannot_swell_a_release(gateway, monkeypatch):
     agent, long = Agent(gateway), password() * 500
     agent.save(state={"password": long})
-    agent.save(state=[agent.stored()["state"]["password"]] * 1000)
+    agent.save(state=[agent.stored()["state"]] * 100)
     monkeypatch.setattr(context(gateway).settings.limits, "state_bytes", 100_000)
     state = agent.resume()["state"]
-    assert state[0] == long
+    assert state[0] == {"password": long}
     assert len(json.dumps(state)) < 300_000
 
 
@@ -433,13 +474,14 @@ def test_a_rejection_and_the_ledger_outlast_the_value(gateway, agent, secret):
 def test_a_result_is_whole_for_its_owner_alone(gateway, agent, secret):
     operator, fork = gateway.operator(), Agent(gateway, task="copy", on_behalf_of="pat")
     operator.fork("t", "copy")
-    result = {"new": {"password": password()}, "old": agent.stored()["state"]["password"]}
+    result = {"new": {"password": password()}, "old": agent.stored()["state"]}
     agent.start("k", ASSESS)
     settled = agent.send("effects/k", "PUT", status="done", result=result).json()
     assert settled["escrowed"] == {settled["result"]["new"]["password"]: result["new"]["password"]}
 
     fork.resume()
-    assert [each.start("k", ASSESS).json()["result"] for each in (agent, fork)] == [result | {"old": secret}] * 2
+    whole = result | {"old": {"password": secret}}
+    assert [each.start("k", ASSESS).json()["result"] for each in (agent, fork)] == [whole] * 2
     assert gateway.events()[-1]["escrow_released"] == {"password": 2}
     operator.handoff("copy", "heir")
     heir = Agent(gateway, "heir", task="copy")

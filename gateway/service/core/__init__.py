@@ -8,6 +8,7 @@ Read it in this order:
 4. resume.py, effects.py, outcomes.py     the two gates; lease.py, actions.py and ledger.py keep their books
 5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
 6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
+   pasted.py                                     where a kept value may be put back
 
 context.py, data_keys.py and event_counts.py are support. From each promise to its code, and to its tests in
 tests/promises/:

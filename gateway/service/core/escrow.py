@@ -8,7 +8,9 @@ Values leave through release.py alone.
 import logging
 import math
 import os
-from collections.abc import Collection, Mapping
+import re
+import zlib
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from gateway.model import limits
@@ -26,6 +28,7 @@ from gateway.storage.tables import escrow as rows
 log = logging.getLogger("gateway.service")
 
 _PADDED_TO = 256
+_STAND_IN = "test"  # so weak that a place where redaction finds it will do for a real value
 
 
 class _Value(NamedTuple):
@@ -89,6 +92,19 @@ def callers_values(work: UnitOfWork, task: OpenTask, terms: EscrowTerms | None) 
     return {each: value.text for each, value in _within(work, terms, _held(work, task)).items()}
 
 
+def trial_filler(work: UnitOfWork, task: OpenTask) -> Callable[[str], str]:
+    """Fills a text only to see what redaction makes of it. A value that is not held now may be sent later."""
+    held, room = _held(work, task), work.context.settings.limits.state_bytes
+
+    def text_for(match: re.Match[str]) -> str:
+        nonlocal room
+        text = held[match[0]].text if match[0] in held else _STAND_IN
+        room -= len(text)
+        return text if room >= 0 else match[0]
+
+    return lambda text: ESCROWED.sub(text_for, text)
+
+
 def adopt(work: UnitOfWork, task: OpenTask, terms: EscrowTerms | None) -> None:
     """Take up a decision's terms. What they leave out is destroyed, and wider ones revive nothing."""
     if terms == task.authority.escrow:
@@ -123,7 +139,7 @@ def _held(work: UnitOfWork, task: OpenTask) -> dict[str, _Value]:
         return {}
     for row in rows.of_task(work.tx, task.uid, work.now):
         try:
-            escrowed, text, sent_at = decode(cipher.decrypt("escrow", row.name, row.data).partition(b"\n")[0])
+            escrowed, text, sent_at = decode(_unpadded(cipher.decrypt("escrow", row.name, row.data)))
         except IntegrityError:  # it may be a destroyed one that was put back, which must not strand the task
             log.error("an escrowed value of task %r fails its seal, and is left out", task.uid)
         else:
@@ -159,5 +175,10 @@ def _store(work: UnitOfWork, task: OpenTask, values: dict[str, _Value]) -> dict[
 
 
 def _padded(text: bytes) -> bytes:
-    """So that a row's size does not give a password's length away. Random, since the cipher compresses."""
-    return text + b"\n" + os.urandom(-(len(text) + 1) % _PADDED_TO)
+    """So that a row's size does not give a password's length away. The cipher must find nothing to compress."""
+    packed = zlib.compress(text)
+    return packed + os.urandom(-len(packed) % _PADDED_TO)
+
+
+def _unpadded(data: bytes) -> bytes:
+    return zlib.decompressobj().decompress(data)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.model.errors import InvalidValue
 from gateway.redaction import Finding
-from gateway.service.core import escrow
+from gateway.service.core import escrow, pasted
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.work import UnitOfWork
 
@@ -19,6 +19,7 @@ class Cleaner:
         """Given the task, it leaves handles in what that task's escrow takes."""
         self._work = work
         self._escrow_of = task if task and escrow.applies(work, task) else None
+        self._by_owner = task is not None and work.caller.identity == task.authority.owner
         self.redactions: list[dict[str, str]] = []
         self.escrowed: dict[str, str] = {}
         """The values behind those handles, by placeholder. Nothing is stored until `escrow.deposit` is given them."""
@@ -29,14 +30,22 @@ class Cleaner:
         if value is None:
             return None
         task = self._escrow_of if name in _ESCROWED_FIELDS else None
+        if name == "result" and not self._by_owner:  # a replay to the owner would fill its placeholders
+            value = pasted.checked(self._work, None, value, [name])
         terms = task and (task.family.record.origin, repr(task.authority.escrow))
         return self._noted(self._work.once(("clean", name, terms), lambda: self._clean(value, [name], task)))
 
     def value(self, value: Any, path: Sequence[str | int]) -> Any:
         return self._noted(self._clean(value, path, self._escrow_of))
 
+    def told(self) -> dict[str, Any]:
+        """For the answer. The sender needs its values' placeholders to read back what it has saved."""
+        return {"redactions": self.redactions} | ({"escrowed": self.escrowed} if self.escrowed else {})
+
     def _clean(self, value: Any, path: Sequence[str | int], task: OpenTask | None) -> _Cleaned:
         found: dict[str, str] = {}
+        if task and path[0] != "action":  # an action is never filled, and is refused if it comes with a handle
+            value = pasted.checked(self._work, task, value, path)
         keep = escrow.keeper(self._work, task, found) if task else None
         return *self._work.context.redactor.redact(value, path, keep), found
 

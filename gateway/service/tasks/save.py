@@ -56,7 +56,7 @@ def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
     refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
     attachments = _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
     work.emit("attach", task, attachments=attachments, escrow_kept=escrow.deposit(work, task, cleaner.escrowed))
-    return {"redactions": cleaner.redactions}
+    return cleaner.told()
 
 
 def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
@@ -121,12 +121,7 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
             label = next(label for label in (ask.attach.label, ask.label, checkpoint_id) if label is not None)
             event["attachments"] = _attach(work, task, ask.namespace, label, items)
         checkpoint = checkpoints.seal(work, task, about, event, **place, state=state.name, saved_at=timestamp(work.now))
-    return {
-        "checkpoint_id": checkpoint.id,
-        "seq": checkpoint.seq,
-        "epoch": record.epoch,
-        "redactions": cleaner.redactions,
-    }
+    return {"checkpoint_id": checkpoint.id, "seq": checkpoint.seq, "epoch": record.epoch, **cleaner.told()}
 
 
 def _about(work: UnitOfWork, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
