@@ -37,7 +37,9 @@ def random_steps(rng, depth=0):
         return name, {"text": orders(*random_steps(rng, depth + 1)) if "delegate" in name else rng.choice(TEXTS)}
 
     sizes = [rng.choice([1, 1, 1, 2, 3]) for _ in range(rng.randint(1, 3))]
-    return [[some_call(size == 1) for _ in range(size)] for size in sizes]
+    steps = [[some_call(size == 1) for _ in range(size)] for size in sizes]
+    # Calls that finish beside an interrupt have their results in the step's writes, and in no checkpoint.
+    return [[*step, ("confirm", {"text": "a"})] if len(step) > 1 and rng.random() < 0.5 else step for step in steps]
 
 
 def payments_in(steps):
