@@ -16,6 +16,7 @@ from agents import (
     ShellTool,
     ToolOutputImage,
     function_tool,
+    handoff,
     set_tracing_disabled,
     tool_namespace,
 )
@@ -496,6 +497,27 @@ def test_no_tool_runs_with_a_placeholder_unless_it_is_exempt(gateway, case):
     with nullcontext() if case == "exempt" else pytest.warns(PlaceholderWarning, match="'write'.*text"):
         desk.run(allow_placeholders=["write"] * (case == "exempt"), hooks=Hooks())
     assert (len(written), len(heard)) == (case == "exempt", 2)
+
+
+def test_no_tool_runs_with_a_placeholder_after_a_handoff_inside_a_nested_agent(gateway):
+    @function_tool
+    def write(text: str) -> str:
+        return "written"
+
+    calls = {"clerk": {"input": "Write."}, "transfer_to_writer": {}, "write": {"text": "[REDACTED:password]"}}
+    desk = Desk(gateway, *([function_call(name, given, call_id=name)] for name, given in calls.items()), DONE, DONE)
+    writer = Agent("writer", model=desk.model, tools=[write])
+    desk.tools = [Agent("clerk", model=desk.model, handoffs=[handoff(writer)]).as_tool("clerk", "Writes.")]
+    with pytest.warns(PlaceholderWarning, match="'write'.*text"):
+        desk.run()
+
+
+def test_a_business_key_may_be_a_number(gateway):
+    desk = Desk(gateway, [pay(100)], DONE, key=lambda arguments: arguments["amount"])
+    desk.pauses()
+    gateway.approve("t")
+    desk.run()
+    assert desk.paid == [100]
 
 
 def test_a_tool_that_no_guardrail_can_answer_stops_the_run_at_a_placeholder(gateway):

@@ -1,6 +1,7 @@
 """One guarded call's way through the effect gate: start it, run its body, and record how it ended."""
 
 import asyncio
+import copy
 import inspect
 import logging
 import re
@@ -61,6 +62,12 @@ class Rule:
             raise ConfigurationError('key= and reconcile= take functions, as in key=lambda args: args["invoice"]')
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.failures):
             raise ConfigurationError("failed_on= takes exception classes, as in failed_on=[ConnectionRefusedError]")
+
+    def key_for(self, arguments: dict[str, Any]) -> object:
+        key = self.key and self.key(copy.deepcopy(arguments))
+        if key is None or key == "":
+            raise InvalidValue("key= returned nothing for this call; return what makes the action unique")
+        return key
 
     @property
     def failures(self) -> tuple[type[BaseException], ...]:

@@ -1,7 +1,6 @@
 """Tools behind the effect gate."""
 
 import asyncio
-import copy
 import dataclasses
 import inspect
 import json
@@ -150,7 +149,8 @@ class Guard:
     def _request(self, segment: RunSegment, call_id: str, arguments: dict[str, Any]) -> Request:
         if self.rule.key is None:
             return CallRequest(segment, call_id)
-        return Request(usable_key(self.rule.key(copy.deepcopy(arguments))))
+        key = self.rule.key_for(arguments)
+        return Request(usable_key(key if isinstance(key, str) else str(key)))
 
     async def _perform(self, attempt: Attempt, context: ToolContext[Any]) -> Outcome:
         begun = False

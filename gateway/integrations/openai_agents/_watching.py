@@ -7,6 +7,7 @@ from typing import Any
 from agents import (
     Agent,
     FunctionTool,
+    Handoff,
     ModelResponse,
     RunContextWrapper,
     RunHooks,
@@ -49,7 +50,8 @@ def watch(agent: Agent[Any], seen: set[int] | None = None) -> None:
     for each in (*unguarded, *agent.mcp_servers):
         if _no_placeholder not in (each.tool_input_guardrails or ()):
             each.tool_input_guardrails = [*(each.tool_input_guardrails or ()), _no_placeholder]
-    for other in (*(tool._agent_instance for tool in tools), *agent.handoffs):
+    handoffs = (each._agent_ref() if isinstance(each, Handoff) and each._agent_ref else each for each in agent.handoffs)
+    for other in (*(tool._agent_instance for tool in tools), *handoffs):
         if isinstance(other, Agent):
             watch(other, seen)
 
