@@ -1,6 +1,5 @@
 """The shared guard in LangChain's terms: its results, its exceptions and its interrupts."""
 
-import copy
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -35,7 +34,7 @@ class ToolAttempt(Attempt):
     def __init__(
         self, rule: Rule, config: RunnableConfig, name: str, arguments: dict[str, Any], call_id: str | None
     ) -> None:
-        run = Run.of(config)
+        run = Run.held_by(config)
         if run is None:
             raise ConfigurationError(
                 "a guarded tool runs only inside a graph that has a GatewaySaver; compile it with checkpointer=saver"
@@ -135,10 +134,7 @@ def bad_arguments(error: GatewayError) -> NotCarriedOut:
 def _business_request(rule: Rule, arguments: dict[str, Any]) -> Request | None:
     if rule.key is None:
         return None
-    key = rule.key(copy.deepcopy(arguments))
-    if key is None or key == "":
-        raise InvalidValue("key= returned nothing for this call; return what makes the action unique")
-    return Request(_keys.business_key(rule.action, key))
+    return Request(_keys.business_key(rule.action, rule.key_for(arguments)))
 
 
 def _tool_messages(result: Any) -> Iterator[ToolMessage]:

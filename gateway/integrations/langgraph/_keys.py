@@ -28,6 +28,9 @@ class Key(NamedTuple):
     def text(self, number: int = 1) -> str:
         return "-".join(["call", *self, *([str(number)] if number > 1 else [])])
 
+    def shares_turn_with(self, other: "Key") -> bool:
+        return self.turn[:8] == other.turn[:8] or self.turn[8:] == other.turn[8:]
+
     @staticmethod
     def parsed(text: str) -> "Key | None":
         kind, *parts = text.split("-")
@@ -54,13 +57,22 @@ class Asking:
 
     @property
     def turn(self) -> str:
-        """Of the user's last message before it."""
-        before = (self.messages[at] for at in reversed(range(self.index)))
-        return part(next((message.id for message in before if isinstance(message, HumanMessage)), self.message), 8)
+        """Of the user's last message before it, and of the answer before that, which stays if the first is resent."""
+        asked = self._last(HumanMessage, self.index)
+        if asked is None:
+            return part(self.message, 8) * 2
+        answered = self._last(AIMessage, asked)
+        after = None if answered is None else self.messages[answered].id
+        # Under a `DeltaChannel` a user's message may have no id.
+        own = self.messages[asked].id or f"{after} {asked - (answered or 0)}"
+        return part(own, 8) + part(after or own, 8)
 
     @property
     def calls(self) -> set[str]:
         return {part(call["id"], 12) for call in self.messages[self.index].tool_calls}
+
+    def _last(self, kind: type, before: int) -> int | None:
+        return next((at for at in reversed(range(before)) if isinstance(self.messages[at], kind)), None)
 
     def has_message(self, hashed: str) -> bool:
         return any(isinstance(each, AIMessage) and part(each.id, 12) == hashed for each in reversed(self.messages))

@@ -13,6 +13,7 @@ PREFIX = "__pregel_"
 """LangGraph copies such a key into every config of a run, and leaves it out of metadata and streams."""
 DURABILITY = "__pregel_durability"
 READ = "__pregel_read"
+RESUMING = "__pregel_resuming"
 SCRATCHPAD = "__pregel_scratchpad"
 TASK_ID = "__pregel_task_id"
 SET_BY_CALLERS = {"__pregel_checkpointer", "__pregel_strict_resume"}
@@ -20,6 +21,7 @@ NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 ERROR_HANDLED = "__error_source_node__"
 DELTA_SNAPSHOT, TRANSCRIPT_WRITE = "_DeltaSnapshot", "_TranscriptWrite"
 LOOP_MODULE, GRAPH_MODULE = "langgraph.pregel._loop", "langgraph.pregel.main"
+TOOL_MODULE = "langchain_core.tools.base"
 
 _PULL, _PUSH = "~__pregel_pull, ", "~__pregel_push, "
 _NO_RUN = f"{PREFIX}gateway_no_run"
@@ -50,6 +52,18 @@ def _called_about_state() -> bool:
     return False
 
 
+def starting_tool() -> tuple[Any, RunnableConfig | None]:
+    """Inside `on_tool_start`: the tool's whole input and the config given with it, which no callback is passed."""
+    frame = inspect.currentframe()
+    for _ in range(_FRAMES):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__") == TOOL_MODULE and frame.f_code.co_name in ("run", "arun"):
+            return frame.f_locals.get("tool_input"), frame.f_locals.get("config")
+        frame = frame.f_back
+    return None, None
+
+
 def control(config: RunnableConfig) -> object:
     """An object that all the configs of one run share."""
     values = config.get("configurable", {}).values()
@@ -59,6 +73,16 @@ def control(config: RunnableConfig) -> object:
 def is_nested(config: RunnableConfig) -> bool:
     configurable = config.get("configurable", {})
     return bool(configurable.get("checkpoint_ns")) and TASK_ID in configurable
+
+
+def is_resuming(config: RunnableConfig) -> bool:
+    """Whether a subgraph that starts with this config carries on with the step that it loads."""
+    return bool(config["configurable"].get(RESUMING))
+
+
+def is_called_task(path: str) -> bool:
+    """Whether it is one of the functional API's."""
+    return path.startswith(f"{_PUSH}~")
 
 
 def saves_only_at_exit(config: RunnableConfig) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from gateway.integrations._shared.attempt import MOST_EARLIER, Request
-from gateway.integrations.langgraph import _keys, _private
+from gateway.integrations.langgraph import _keys, _private, _scopes
 from gateway.integrations.langgraph._branch import Branch, Use, split
 from gateway.integrations.langgraph._keys import Asking, Key
 
@@ -19,6 +19,8 @@ class CallRequest(Request):
         self._asking = Asking.of(_private.messages(config), call_id)
         self._own = _keys.key_of(action["name"], branch.life, self._asking, task_ns, call_id)
         self._use = Use("", config["configurable"].get("checkpoint_map", {}), _private.tasks_around(task_ns))
+        self._use.scope = _scopes.of(config)
+        self._resuming = _scopes.root_resumes(self._use.scope, task_ns)
         self._taken: set[str] = set()
         self.turn = branch.turn
         # A call with this identity is a retry. With no message to tell calls apart, their arguments must.
@@ -28,7 +30,7 @@ class CallRequest(Request):
         branch, use = self._branch, self._use
         with branch.lock:
             branch.uses.pop(self.key, None)
-            known = [*map(split, branch.known_to(use.started_from, use.tasks))]
+            known = [*map(split, branch.known_to(use, resuming=self._resuming))]
             self._taken = {key for pair in known if not self._is_removed(pair[0]) for key in pair}
         for key in map(self._own.text, itertools.count(1)):
             if key not in self._taken:
@@ -80,6 +82,6 @@ class CallRequest(Request):
     def _is_removed(self, request: str) -> bool:
         """Whether the message that asked has been taken out of this turn, so as to have the model answer again."""
         other = Key.parsed(request)
-        if other is None or self._asking is None or other.turn != self._own.turn:
+        if other is None or self._asking is None or not other.shares_turn_with(self._own):
             return False
         return not self._asking.has_message(other.message)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 from weakref import WeakSet, WeakValueDictionary
@@ -15,12 +14,13 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint import base
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from gateway import Checkpoint, InvalidValue, Task, TooLarge
+from gateway import Checkpoint, ConfigurationError, InvalidValue, Task, TooLarge
 from gateway.integrations._shared.attempt import Worker
 from gateway.integrations.langgraph import _keys, _private
 from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._branch import Branch
 from gateway.integrations.langgraph._saves import Saves
+from gateway.integrations.langgraph._scopes import Coverage
 from gateway.integrations.langgraph._steps import Steps, Writes
 from gateway.integrations.langgraph._thread import Thread
 
@@ -32,16 +32,6 @@ _by_control: WeakValueDictionary[tuple[int, str], WeakSet["Run"]] = WeakValueDic
 _joining = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not find it held by a thread that it does not have
     os.register_at_fork(before=_joining.acquire, after_in_parent=_joining.release, after_in_child=_joining.release)
-
-
-@dataclass
-class Coverage:
-    """What to do about a tool call that no guard covers, or that holds a placeholder."""
-
-    strict: bool = False
-    exempt: frozenset[str] = frozenset()
-    allow_placeholders: frozenset[str] = frozenset()
-    warned: set[str] = field(default_factory=set)
 
 
 class Run:
@@ -66,6 +56,7 @@ class Run:
         self._released: Checkpoint | None = Checkpoint(**parts, attachments=task.attachments)
         self._writers = {"": layout.StateWriter(task.state)}
         self._written: set[str] = set()
+        self._process = os.getpid()
 
     @staticmethod
     def of(config: RunnableConfig) -> "Run | None":
@@ -81,6 +72,17 @@ class Run:
         if len(runs) > 1:  # they may be different users', so a guess could hand over the wrong lease
             raise InvalidValue("two runs share a RunControl and a thread id; pass thread_id as a str")
         return next(iter(runs), None)
+
+    @staticmethod
+    def held_by(config: RunnableConfig) -> "Run | None":
+        """As `of`, for whoever will save or act. A child process has none of the threads that its run waits for."""
+        run = Run.of(config)
+        if run is not None and run._process != os.getpid():
+            raise ConfigurationError(
+                "this run belongs to the process that this one was forked from; call guarded tools and subgraphs "
+                "there, or run a graph here under a thread_id of its own"
+            )
+        return run
 
     def join(self, config: RunnableConfig) -> None:
         """The run then lives for as long as LangGraph keeps its own copy of the config."""
@@ -102,7 +104,7 @@ class Run:
     def loaded(self, config: RunnableConfig, stored: Checkpoint, found: base.CheckpointTuple) -> None:
         """Note what a graph or subgraph starts from."""
         checkpoint_ns = found.config["configurable"]["checkpoint_ns"]
-        self.branch.load(checkpoint_ns, stored, config["configurable"])
+        self.branch.load(checkpoint_ns, stored, config, found.checkpoint["channel_values"].get("messages"))
         self.saves.succeeded(checkpoint_ns, found.checkpoint["id"])
         for _, channel, value in found.pending_writes or ():
             if channel == INTERRUPT and isinstance(value, Sequence):
@@ -115,7 +117,8 @@ class Run:
             self.steps.begin(checkpoint_ns, checkpoint, metadata)
             about = layout.metadata(metadata, parent, checkpoint)
             needed = layout.needed_parent(about)
-            own = {layout.EFFECTS: self.branch.save(checkpoint_ns, parent, checkpoint["id"], metadata)}
+            messages = checkpoint["channel_values"].get("messages")
+            own = {layout.EFFECTS: self.branch.save(checkpoint_ns, parent, checkpoint["id"], metadata, messages)}
             abandon = None if checkpoint_ns else self._abandons(checkpoint, metadata)
             if not checkpoint_ns and abandon != "all":
                 own[layout.INSTRUCTION] = self.instruction
@@ -142,7 +145,8 @@ class Run:
         """A task has finished, stopped or failed."""
         by_channel = dict(writes.values)
         failed = ERROR in by_channel
-        unhandled = failed and _private.ERROR_HANDLED not in by_channel
+        # The error of a functional task goes to its caller, which may catch it.
+        unhandled = failed and _private.ERROR_HANDLED not in by_channel and not _private.is_called_task(writes.path)
         entries = self.branch.written(writes.checkpoint_ns, writes.task_id, failed=failed, graph_failed=unhandled)
         writes.notes["unfinished_effects" if failed or INTERRUPT in by_channel else "effects"] = entries
 

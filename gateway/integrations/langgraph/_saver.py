@@ -3,8 +3,8 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import suppress
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -29,7 +29,8 @@ from gateway.integrations.langgraph import _layout as layout
 from gateway.integrations.langgraph._callers import Callers, Identity
 from gateway.integrations.langgraph._guard import guarded
 from gateway.integrations.langgraph._private import as_called, is_run
-from gateway.integrations.langgraph._run import Coverage, Run
+from gateway.integrations.langgraph._run import Run
+from gateway.integrations.langgraph._scopes import Coverage
 from gateway.integrations.langgraph._thread import Thread, no_such_checkpoint
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         if not is_run(as_called(config)):
             thread = self._thread(config)
             return layout.checkpoint_tuple(thread.id, thread.read(checkpoint_ns, checkpoint_id))
-        run = Run.of(config) or Run(self._callers.thread_to_run(config), self._coverage, create=not checkpoint_id)
+        run = Run.held_by(config) or Run(self._callers.thread_to_run(config), self._coverage, create=not checkpoint_id)
         run.join(config)
         # A subgraph's checkpoints must follow their parent's, or a rewind to the parent would not undo them.
         for save in _parents_saves(config):
@@ -141,7 +142,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         config = as_called(config or {})
-        configurable, run = config.get("configurable", {}), Run.of(config) if is_run(config) else None
+        configurable, run = config.get("configurable", {}), Run.held_by(config) if is_run(config) else None
         if "thread_id" in configurable:
             threads = iter([self._thread(config)])
         else:
@@ -178,7 +179,8 @@ class GatewaySaver(BaseCheckpointSaver[int]):
             with suppress(Gone):
                 if (stored := run.read(checkpoint_ns, parent)) is None:
                     raise no_such_checkpoint()
-                run.branch.load(checkpoint_ns, stored, config["configurable"])
+                messages = layout.channel_value(stored, "messages") if layout.has_value(stored, "messages") else None
+                run.branch.load(checkpoint_ns, stored, config, messages)
         run.put(checkpoint_ns, parent, checkpoint, get_serializable_checkpoint_metadata(config, metadata))
         return layout.config(run.thread.id, checkpoint_ns, checkpoint["id"])
 
@@ -241,21 +243,23 @@ class GatewaySaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await off_loop(self.put, as_called(config), checkpoint, metadata, new_versions)
+        with _ending_waits_if_cancelled(config):
+            return await off_loop(self.put, as_called(config), checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        written, run = _written(config, writes, task_id, task_path), Run.of(config)
+        written, run = _written(config, writes, task_id, task_path), Run.held_by(config)
         if run is None:
             return await off_loop(self.put_writes, as_called(config), writes, task_id, task_path)
         run.note_effects(written)
-        if run.steps.hold(written, config):
-            sent = asyncio.wrap_future(written.sent)
-            await asyncio.wait([sent], timeout=_steps.PATIENCE)  # not in a thread, which the `put` may need
-            if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
-                return await sent
-        return await off_loop(self._attach, run, written)
+        with _ending_waits_if_cancelled(config):
+            if run.steps.hold(written, config):
+                sent = asyncio.wrap_future(written.sent)
+                await asyncio.wait([sent], timeout=_steps.PATIENCE)  # not in a thread, which the `put` may need
+                if not run.steps.take(written.checkpoint_ns, written.checkpoint_id):
+                    return await sent
+            return await off_loop(self._attach, run, written)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -287,7 +291,7 @@ class GatewaySaver(BaseCheckpointSaver[int]):
 
     def _holder(self, config: RunnableConfig, *, create: bool = False) -> Run:
         """A write outside a run, such as `update_state`, takes the lease for itself."""
-        if run := Run.of(config):
+        if run := Run.held_by(config):
             return run
         if is_run(config):  # taking the lease again would let a fenced run carry on
             raise ConfigurationError("this run never read its thread through the saver; check LangGraph's version")
@@ -307,8 +311,19 @@ def _written(config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id:
     return _steps.Writes(checkpoint_ns, checkpoint_id, writes, task_id, path)
 
 
+@contextmanager
+def _ending_waits_if_cancelled(config: RunnableConfig) -> Iterator[None]:
+    """A loop that shuts down cancels the saves queued behind this one too, and then waits for its tools' threads."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if run := Run.of(config):
+            run.saves.failed(_place(config)[0], CancelledError("the run was cancelled before this step was saved"))
+        raise
+
+
 def _parents_saves(config: RunnableConfig) -> list[Future[None]]:
-    run, checkpoint_ns = Run.of(config), _place(config)[0]
+    run, checkpoint_ns = Run.held_by(config), _place(config)[0]
     return run.saves.before(config, but=checkpoint_ns) if run and checkpoint_ns else []
 
 

@@ -23,6 +23,7 @@ def test_the_names_are_langgraphs():
         _constants.CONFIG_KEY_SCRATCHPAD,
         _constants.CONFIG_KEY_TASK_ID,
     )
+    assert _private.RESUMING == _constants.CONFIG_KEY_RESUMING
     assert {_constants.CONFIG_KEY_CHECKPOINTER, _constants.CONFIG_KEY_STRICT_RESUME} == _private.SET_BY_CALLERS
     assert (_private.NULL_TASK_ID, _private.ERROR_HANDLED) == (_constants.NULL_TASK_ID, _constants.ERROR_SOURCE_NODE)
     assert (_loop.__name__, main.__name__) == (_private.LOOP_MODULE, _private.GRAPH_MODULE)

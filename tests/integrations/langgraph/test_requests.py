@@ -1,17 +1,49 @@
 """A new request is never taken for an old one, and an action that is asked for anew is the old effect."""
 
+import asyncio
+import threading
+import time
+import uuid
+from contextlib import suppress
+
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import SummarizationMiddleware, ToolRetryMiddleware, before_model
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 
-from tests.integrations.langgraph.support import THREAD, Log, ask, chain, obedient, on, orders, said
+from tests.integrations.langgraph.support import THREAD, Log, Model, ask, call, chain, obedient, on, orders, said
 
-PAY = ("pay", {"amount": 5})
+pytestmark = pytest.mark.filterwarnings("ignore:no guard")
+
+PAY, LOOK, CONFIRM = ("pay", {"amount": 5}), ("look", {}), ("confirm", {})
+RETRY = RetryPolicy(initial_interval=0, jitter=False)
+
+
+@tool
+def look() -> str:
+    """Look."""
+    return "seen"
+
+
+@tool
+def confirm() -> str:
+    """Ask."""
+    return interrupt("sure?")
+
+
+def reciting(*steps):
+    """A model that keeps to its script, whatever is left of the conversation."""
+    replies = (step if isinstance(step, str) else [call(uuid.uuid4().hex, step[0], **step[1])] for step in steps)
+    return Model(reply=lambda _: next(replies))
+
+
+def removing(messages, *then):
+    return {"messages": [*(RemoveMessage(message.id) for message in messages if message.id), *then]}
 
 
 @pytest.fixture
@@ -88,16 +120,10 @@ def test_a_thread_that_takes_a_deleted_ones_id_makes_requests_of_its_own(saver, 
     assert (said(graph.invoke(ask(orders(PAY)), THREAD)), bank.paid) == (["paid 5"], [5, 5])
 
 
-@pytest.mark.filterwarnings("ignore:no guard")
 @pytest.mark.parametrize("durability", ["async", "exit"])
 def test_a_payment_beside_an_interrupt_is_not_forgotten(saver, refund, bank, model, durability):
-    @tool
-    def confirm() -> str:
-        """Ask."""
-        return interrupt("sure?")
-
     graph = create_agent(model, [refund, confirm], checkpointer=saver)
-    graph.invoke(ask(orders([PAY, ("confirm", {})])), THREAD, durability=durability)
+    graph.invoke(ask(orders([PAY, CONFIRM])), THREAD, durability=durability)
     graph.invoke(Command(resume="yes"), THREAD, durability=durability)
 
     output = graph.invoke(ask(orders(PAY)), THREAD, durability=durability)
@@ -142,7 +168,6 @@ def test_equal_functional_tasks_each_pay_once_across_an_interrupt(saver, refund,
     assert bank.paid == [5] * 4
 
 
-@pytest.mark.filterwarnings("ignore:no guard")
 def test_a_subagent_that_is_regenerated_or_retried_does_not_pay_again(saver, refund, bank, model):
     crashes = [ConnectionError()]
 
@@ -178,3 +203,118 @@ def test_no_key_and_no_interrupt_id_depends_on_the_arguments(gateway, saver, cli
 
     keys = {event.get("effect") for event in gateway.events() if event.get("operation") == "effect"}
     assert (len(seen), len(keys)) == (1, 1)
+
+
+def test_trimming_within_a_turn_does_not_make_a_new_request_an_old_one(saver, refund, bank):
+    trim = before_model(lambda state, runtime: removing(state["messages"][1:-2]))
+    graph = create_agent(reciting(PAY, LOOK, PAY, "done"), [refund, look], middleware=[trim], checkpointer=saver)
+
+    graph.invoke(ask(), THREAD)
+
+    assert bank.paid == [5, 5]
+
+
+def test_trimming_turns_whose_messages_have_no_ids_does_not_either(saver, refund, bank):
+    graph = create_deep_agent(obedient(), [refund], checkpointer=saver)
+    graph.update_state(THREAD, removing(graph.invoke(ask(orders(PAY)), THREAD)["messages"][:-1]))
+
+    assert (said(graph.invoke(ask(orders(PAY)), THREAD)), bank.paid) == (["paid 5"], [5, 5])
+
+
+@pytest.mark.parametrize("make", [create_agent, create_deep_agent])
+def test_a_turn_that_is_removed_and_sent_again_does_not_pay_again(saver, refund, bank, make):
+    graph = make(obedient(), [refund], checkpointer=saver)
+    graph.invoke(ask(orders()), THREAD)
+    messages = graph.invoke({"messages": [HumanMessage(orders(PAY), id="first")]}, THREAD)["messages"]
+
+    output = graph.invoke(removing(messages[2:], HumanMessage(orders(PAY), id="edited")), THREAD)
+
+    assert (said(output), bank.paid) == (["earlier: paid 5"], [5])
+
+
+def test_an_answer_that_is_regenerated_after_a_summary_does_not_pay_again(saver, refund, bank):
+    summary = SummarizationMiddleware(Model(reply=lambda _: "So far."), trigger=("messages", 5), keep=("messages", 2))
+    model = reciting(LOOK, PAY, "done", PAY, "done")
+    graph = create_agent(model, [refund, look], middleware=[summary], checkpointer=saver)
+    messages = graph.invoke(ask(), THREAD)["messages"]
+
+    assert (said(graph.invoke(removing(messages[1:]), THREAD)), bank.paid) == (["earlier: paid 5"], [5])
+
+
+def test_a_result_that_an_update_as_end_keeps_is_not_forgotten(saver, refund, bank):
+    graph = create_agent(obedient(), [refund, confirm], checkpointer=saver)
+    graph.invoke(ask(orders([PAY, CONFIRM])), THREAD)
+    graph.update_state(THREAD, None, as_node=END)
+
+    assert (said(graph.invoke(ask(orders(PAY)), THREAD)), bank.paid) == (["paid 5"] * 2, [5, 5])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_run_that_saves_only_at_exit_knows_the_results_of_the_step_that_it_resumed(saver, refund, bank, nested):
+    graph = create_agent(obedient(), [refund, confirm], checkpointer=None if nested else saver)
+    graph = chain(saver, MessagesState, inner=graph) if nested else graph
+    graph.invoke(ask(orders([PAY, CONFIRM], PAY)), THREAD, durability="exit")
+
+    graph.invoke(Command(resume="yes"), THREAD, durability="exit")
+    assert bank.paid == [5, 5]
+    graph.invoke(ask(orders(PAY)), THREAD, durability="exit")
+    assert bank.paid == [5, 5, 5]
+
+
+@pytest.mark.parametrize("retried", ["node", "tool", "entrypoint"])
+def test_what_is_retried_after_a_payment_inside_it_does_not_pay_again(saver, refund, bank, driven, retried):
+    """LangGraph gives the second attempt's subgraphs and tasks new names, so it runs them afresh."""
+    crashes, subagent = [ConnectionError()], create_agent(obedient(), [refund])
+    step = task(lambda: refund.invoke({"amount": 5}))
+
+    def work(state=None):
+        """Pay, and fail once."""
+        step().result() if retried == "entrypoint" else subagent.invoke(ask(orders(PAY)))
+        if crashes:
+            raise crashes.pop()
+
+    match retried:
+        case "node":
+            graph = StateGraph(MessagesState).add_node(work, retry_policy=RETRY).add_edge(START, "work").compile(saver)
+        case "tool":
+            retry = ToolRetryMiddleware(initial_delay=0)
+            graph = create_agent(obedient(), [work], middleware=[retry], checkpointer=saver)
+        case "entrypoint":
+            graph = entrypoint(checkpointer=saver, retry_policy=RETRY)(work)
+
+    for paid in ([5], [5, 5]):
+        driven(graph).invoke(ask(orders(("work", {}))), THREAD)
+        assert (crashes, bank.paid) == ([], paid)
+
+
+def test_a_failed_task_that_its_caller_catches_loses_no_other_tasks_result(saver, refund, bank):
+    step, broken = task(lambda: refund.invoke({"amount": 5})), task(lambda: 1 / 0)
+
+    @entrypoint()
+    def inner(_):
+        step().result()
+        with suppress(ZeroDivisionError):
+            broken().result()
+        time.sleep(0.1)  # its error is saved in the background
+        step().result()
+
+    entrypoint(checkpointer=saver)(lambda _: inner.invoke({})).invoke({}, THREAD)
+
+    assert bank.paid == [5, 5]
+
+
+def test_a_subagent_that_outlives_its_cancelled_run_still_tells_its_requests_apart(saver, refund, bank):
+    paying, cancelled, subagent = threading.Event(), threading.Event(), create_agent(obedient(), [refund])
+    bank.afterwards = lambda: paying.set() or cancelled.wait(5)
+    graph = chain(saver, a=lambda state: {"log": said(subagent.invoke(ask(orders(PAY, PAY))))})
+
+    async def cancel():
+        run = asyncio.create_task(graph.ainvoke({"log": []}, THREAD))
+        await asyncio.to_thread(paying.wait, 5)
+        run.cancel()
+        await asyncio.wait([run])
+        cancelled.set()
+
+    asyncio.run(cancel())
+
+    assert (graph.invoke(None, THREAD)["log"], bank.paid) == (["paid 5"] * 2, [5, 5])

@@ -2,18 +2,21 @@
 
 import base64
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import FilesystemBackend
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
 
 from gateway import ConfigurationError, InvalidValue, PlaceholderWarning
 from gateway.integrations.langgraph import GatewaySaver, UnguardedToolWarning
-from tests.integrations.langgraph.support import THREAD, Model, agent, ask, call, chain, obedient, orders, said
+from tests.integrations.langgraph.support import THREAD, Model, agent, ask, call, chain, obedient, on, orders, said
 
 pytestmark = pytest.mark.filterwarnings("ignore:no guard")
 
@@ -67,6 +70,57 @@ def test_a_node_that_calls_a_tool_with_a_placeholder_gets_an_error(saver, write)
 
     with pytest.warns(PlaceholderWarning), pytest.raises(InvalidValue, match=r"file\.text"):
         graph.invoke({"log": []}, THREAD)
+
+
+def test_a_tool_that_is_given_its_config_in_another_thread_does_not_run_with_a_placeholder(saver, write):
+    def node(state, config):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(write.invoke, {"file": {"text": "[REDACTED:password]"}}, config).result()
+
+    with pytest.warns(PlaceholderWarning), pytest.raises(InvalidValue, match=r"file\.text"):
+        chain(saver, a=node).invoke({"log": []}, THREAD)
+
+
+def test_text_injected_from_the_state_is_checked_and_the_conversation_is_not(saver, driven):
+    class State(AgentState):
+        draft: str
+
+    @tool
+    def send(draft: Annotated[str, InjectedState("draft")]) -> str:
+        """Send."""
+        return "sent"
+
+    @tool
+    def count(messages: Annotated[list, InjectedState("messages")]) -> str:
+        """Count."""
+        return "counted"
+
+    graph = driven(create_agent(obedient(), [send, count], state_schema=State, checkpointer=saver))
+
+    with pytest.warns(PlaceholderWarning, match="'send'.*draft"):
+        refusal, counted = said(
+            graph.invoke(ask(orders(("send", {}), ("count", {}))) | {"draft": "[REDACTED:password]"}, THREAD)
+        )
+
+    assert ("draft holds a redaction placeholder" in refusal, counted) == (True, "counted")
+
+
+def test_a_subagent_with_a_thread_of_its_own_is_watched_too(saver, bank, write, written, driven):
+    subagent = create_agent(obedient(), [bank.pay, write], checkpointer=InMemorySaver())
+    job = orders(("pay", {"amount": 5}), ("write", {"file": {"text": "[REDACTED:password]"}}))
+
+    @tool
+    def delegate() -> str:
+        """Delegate."""
+        return subagent.invoke(ask(job), on("its own"))["messages"][-1].text
+
+    guards = saver.middleware({"pay": "payments.send"})
+    graph = driven(create_agent(obedient(), [bank.pay, delegate], middleware=[guards], checkpointer=saver))
+
+    with pytest.warns(PlaceholderWarning), pytest.warns(UnguardedToolWarning, match="give the subagent"):
+        graph.invoke(ask(orders(("delegate", {}))), THREAD)
+
+    assert (bank.paid, written) == ([], [])
 
 
 @pytest.mark.parametrize("guarded", [False, True])
