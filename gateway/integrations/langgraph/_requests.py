@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from gateway.integrations._shared.attempt import MOST_EARLIER, Request
+from gateway.integrations._shared.attempt import MOST_EARLIER, Request, log
 from gateway.integrations.langgraph import _keys, _private, _scopes
 from gateway.integrations.langgraph._branch import Branch, Use, split
 from gateway.integrations.langgraph._keys import Asking, Key
@@ -29,7 +29,13 @@ class CallRequest(Request):
     def own_keys(self) -> Iterator[str]:
         branch, use = self._branch, self._use
         with branch.lock:
-            branch.uses.pop(self.key, None)
+            equal = branch.uses.pop(self.key, None)
+            if equal and equal.done and not self._call_id and equal.counts_for(use):
+                log.warning(
+                    "a node has called %s twice with equal arguments and no call id, so it runs once; "
+                    "to have both carried out, pass each as a tool call with an id of its own",
+                    self._action["name"],
+                )
             known = [*map(split, branch.known_to(use, resuming=self._resuming))]
             self._taken = {key for pair in known if not self._is_removed(pair[0]) for key in pair}
         for key in map(self._own.text, itertools.count(1)):

@@ -131,13 +131,14 @@ def test_a_payment_beside_an_interrupt_is_not_forgotten(saver, refund, bank, mod
     assert (said(output), bank.paid) == (["paid 5", "yes", "paid 5"], [5, 5])
 
 
-def test_a_call_without_an_id_is_one_request_in_its_node_and_another_in_the_next(saver, refund, bank):
+def test_a_call_without_an_id_is_one_request_in_its_node_and_another_in_the_next(saver, refund, bank, caplog):
     def node(state):
         return {"log": [refund.invoke({"amount": amount}) for amount in (1, 2, 1)]}
 
     graph = chain(saver, a=node, b=node)
     graph.invoke({"log": []}, THREAD)
     assert bank.paid == [1, 2, 1, 2]
+    assert caplog.text.count("twice with equal arguments") == 2
 
     graph.invoke(None, next(past for past in graph.get_state_history(THREAD) if past.next == ("a",)).config)
     assert bank.paid == [1, 2, 1, 2]
