@@ -59,7 +59,7 @@ class _Watcher(BaseCallbackHandler):
             arguments = {"input": input_str} if inputs is None else _texts_in(whole_input) | inputs
             if why := placeholders.refusal(name, arguments):
                 raise _NotRun(name, why, "redacted_argument")
-        _scopes.begin(run_id, input_str, coverage, kwargs)
+        _scopes.begin(run_id, input_str, coverage, kwargs, ensure_config(config) if run else None)
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         run = None

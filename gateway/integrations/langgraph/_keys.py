@@ -68,8 +68,8 @@ class Asking:
         return part(own, 8) + part(after or own, 8)
 
     @property
-    def calls(self) -> set[str]:
-        return {part(call["id"], 12) for call in self.messages[self.index].tool_calls}
+    def call_ids(self) -> list[str]:
+        return [call["id"] for call in self.messages[self.index].tool_calls]
 
     def _last(self, kind: type, before: int) -> int | None:
         return next((at for at in reversed(range(before)) if isinstance(self.messages[at], kind)), None)
@@ -83,9 +83,33 @@ class Asking:
         )
 
 
-def key_of(action: str, life: str, asking: Asking | None, task_ns: str, call_id: str | None) -> Key:
-    where = (asking.turn, asking.message) if asking else (part(task_ns, 12), NO_MESSAGE)
-    return Key(part(action, 6), life, *where, part(call_id, 12))
+@dataclass(frozen=True)
+class Origin:
+    """Where a call comes from."""
+
+    task_ns: str
+    asking: Asking | None
+    outer: tuple[Asking, str] | None
+    """The outermost call that it is inside, as a subagent's is. To take that one back is to take this one back."""
+
+    @property
+    def in_conversation(self) -> Asking | None:
+        return self.outer[0] if self.outer else self.asking
+
+    def key(self, action: str, life: str, call_id: str | None) -> Key:
+        shown = self.in_conversation
+        where = (shown.turn, shown.message) if shown else (part(self.task_ns, 12), NO_MESSAGE)
+        return Key(part(action, 6), life, *where, self.call(call_id))
+
+    def call(self, call_id: str | None) -> str:
+        if self.outer is None:
+            return part(call_id, 12)
+        return part(digest(self.outer[1], self.asking.message if self.asking else self.task_ns, call_id), 12)
+
+    @property
+    def calls(self) -> set[str]:
+        """Of all that the same message makes."""
+        return {*map(self.call, self.asking.call_ids)} if self.asking else set()
 
 
 def business_key(action: str, key: object) -> str:

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from gateway.integrations._shared.attempt import MOST_EARLIER, Request, log
 from gateway.integrations.langgraph import _keys, _private, _scopes
 from gateway.integrations.langgraph._branch import Branch, Use, split
-from gateway.integrations.langgraph._keys import Asking, Key
+from gateway.integrations.langgraph._keys import Asking, Key, Origin
 
 
 class CallRequest(Request):
@@ -17,9 +17,10 @@ class CallRequest(Request):
         task_ns = config["configurable"].get("checkpoint_ns") or ""
         self._branch, self._action, self._call_id = branch, action, call_id
         self._asking = Asking.of(_private.messages(config), call_id)
-        self._own = _keys.key_of(action["name"], branch.life, self._asking, task_ns, call_id)
         self._use = Use("", config["configurable"].get("checkpoint_map", {}), _private.tasks_around(task_ns))
         self._use.scope = _scopes.of(config)
+        self._origin = Origin(task_ns, self._asking, _outer_call(self._use.scope))
+        self._own = self._origin.key(action["name"], branch.life, call_id)
         self._resuming = _scopes.root_resumes(self._use.scope, task_ns)
         self._taken: set[str] = set()
         self.turn = branch.turn
@@ -71,14 +72,14 @@ class CallRequest(Request):
 
     def _may_be(self, key: str) -> bool:
         """Whether this request is that effect, if their actions are the same."""
-        other, own, asking = Key.parsed(key), self._own, self._asking
+        other, own = Key.parsed(key), self._own
         if other is None:
             return _keys.is_of_format_1(key) and (self._was_asked_as(key) or self._branch.follows_format_1_state(key))
         if other.action != own.action:
             return False
         if other.life != own.life:
             return bool(self._call_id) and other.call == own.call
-        beside_it = asking and other.message == own.message and other.call in asking.calls - {own.call}
+        beside_it = other.message == own.message and other.call in self._origin.calls - {own.call}
         return not beside_it
 
     def _was_asked_as(self, format_1_key: str) -> bool:
@@ -87,7 +88,14 @@ class CallRequest(Request):
 
     def _is_removed(self, request: str) -> bool:
         """Whether the message that asked has been taken out of this turn, so as to have the model answer again."""
-        other = Key.parsed(request)
-        if other is None or self._asking is None or not other.shares_turn_with(self._own):
+        other, shown = Key.parsed(request), self._origin.in_conversation
+        if other is None or shown is None or not other.shares_turn_with(self._own):
             return False
-        return not self._asking.has_message(other.message)
+        return not shown.has_message(other.message)
+
+
+def _outer_call(scope: _scopes.Scope | None) -> tuple[Asking, str] | None:
+    for config, call_id in _scopes.calls_around(scope):
+        if asking := Asking.of(_private.messages(config), call_id):
+            return asking, call_id
+    return None

@@ -34,18 +34,28 @@ class Scope:
     coverage: Coverage | None
     resumes: bool
     """If it is a graph: whether it carries on with the step that it loaded, as it does without new input."""
+    call: tuple[RunnableConfig, str] | None = None
+    """If it is a tool that was called with an id: its config, and that id."""
     failed: bool = False
 
 
 _open: dict[UUID | None, Scope] = {}
 
 
-def begin(run_id: UUID, given: Any, coverage: Coverage | None, callback: Mapping[str, Any]) -> None:
+def begin(
+    run_id: UUID,
+    given: Any,
+    coverage: Coverage | None,
+    callback: Mapping[str, Any],
+    config: RunnableConfig | None = None,
+) -> None:
+    """Only a tool's `config` is given."""
     parent_id, metadata = callback.get("parent_run_id"), callback.get("metadata") or {}
     task_ns, resumes = str(metadata.get("langgraph_checkpoint_ns", "")), given is None or isinstance(given, Command)
     if task_ns or resumes:
         step = task_ns.rpartition("|")[0], metadata.get("langgraph_step")
-        _open[run_id] = Scope(_open.get(parent_id), task_ns, step, coverage or coverage_in(parent_id), resumes)
+        call = (config, callback["tool_call_id"]) if config and callback.get("tool_call_id") else None
+        _open[run_id] = Scope(_open.get(parent_id), task_ns, step, coverage or coverage_in(parent_id), resumes, call)
 
 
 def end(run_id: UUID, error: BaseException | None = None) -> None:
@@ -67,6 +77,11 @@ def outwards(scope: Scope | None) -> Iterator[Scope]:
     while scope is not None:
         yield scope
         scope = scope.parent
+
+
+def calls_around(scope: Scope | None) -> list[tuple[RunnableConfig, str]]:
+    """The tool calls that this one is inside, outermost first."""
+    return [each.call for each in outwards(scope and scope.parent) if each.call][::-1]
 
 
 def root_resumes(scope: Scope | None, task_ns: str) -> bool:

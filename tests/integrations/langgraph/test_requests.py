@@ -319,3 +319,23 @@ def test_a_subagent_that_outlives_its_cancelled_run_still_tells_its_requests_apa
     asyncio.run(cancel())
 
     assert (graph.invoke(None, THREAD)["log"], bank.paid) == (["paid 5"] * 2, [5, 5])
+
+
+@pytest.mark.parametrize("inside", ["subagent", "code"])
+@pytest.mark.parametrize("create", [create_agent, create_deep_agent])
+def test_what_a_tool_paid_inside_is_taken_back_with_that_tools_call(saver, refund, bank, driven, create, inside):
+    @tool
+    def delegate() -> str:
+        """Have it paid."""
+        if inside == "code":
+            return refund.invoke({"amount": 5})
+        return create_agent(obedient(), [refund]).invoke(ask(orders(PAY)))["messages"][-1].text
+
+    graph, twice = driven(create(obedient(), [delegate], checkpointer=saver)), [("delegate", {})] * 2
+    messages = graph.invoke(ask(orders(twice, twice[0])), THREAD)["messages"]
+    assert bank.paid == [5] * 3
+
+    graph.invoke(removing(messages[1:]), THREAD)
+    assert bank.paid == [5] * 3
+    graph.invoke(ask(orders(twice)), THREAD)
+    assert bank.paid == [5] * 5
