@@ -7,11 +7,11 @@ from typing import Protocol
 
 from cachetools import LRUCache
 
-from gateway.identity import jws
-from gateway.identity.claims import ClaimRules, read_caller
+from gateway.identity import jws, paths
+from gateway.identity.claims import read_caller
 from gateway.identity.local import LOCAL_ISSUER
 from gateway.identity.oidc import OidcIssuer
-from gateway.identity.settings import IdentitySettings
+from gateway.identity.settings import TRUST_DOMAIN, ClaimSettings, IdentitySettings
 from gateway.identity.tokens import token_issuer
 from gateway.model.encoding import Clock
 from gateway.model.errors import Unauthenticated
@@ -22,8 +22,11 @@ CACHED_IDENTITIES = 4096
 
 
 class _Issuer(Protocol):
-    audience: str
-    rules: ClaimRules
+    @property
+    def audience(self) -> str | list[str]: ...
+
+    @property
+    def settings(self) -> ClaimSettings: ...
 
     def verify(self, token: jws.Unverified) -> tuple[jws.Claims, object]:
         """The claims, and what `trusts` needs to recognise the key that signed them."""
@@ -37,7 +40,7 @@ class _Issuer(Protocol):
 class _LocalIssuer:
     keys: Keys
     audience: str
-    rules: ClaimRules
+    settings: ClaimSettings
 
     def verify(self, token: jws.Unverified) -> tuple[jws.Claims, str]:
         key = token.gateway_key(jws.IDENTITY, self.keys.public())
@@ -65,11 +68,13 @@ class Authenticator:
         self._leeway = settings.leeway
         self._clock = clock
         self._own_issuer = token_issuer(deployment)
-        self._issuers: dict[str, _Issuer] = {
-            entry.issuer: OidcIssuer(entry, settings.audience, clock) for entry in settings.issuers
-        }
+        self._issuers: dict[str, _Issuer] = {}
+        for entry in settings.issuers:
+            self._issuers[entry.issuer] = provider = OidcIssuer(entry, settings.audience, clock)
+            provider.check_file()
         if settings.local_issuer:
-            self._issuers[LOCAL_ISSUER] = _LocalIssuer(keys, settings.audience, ClaimRules())
+            local = ClaimSettings(issuer=LOCAL_ISSUER, tenants=["*"])
+            self._issuers[LOCAL_ISSUER] = _LocalIssuer(keys, settings.audience, local)
         self._cache: LRUCache[bytes, _Verified] = LRUCache(CACHED_IDENTITIES)
         self._caching = threading.Lock()
 
@@ -88,20 +93,31 @@ class Authenticator:
             self._cache[name] = verified
         return verified.caller
 
+    def settings_for(self, token: jws.Unverified) -> ClaimSettings:
+        return self._issuer_of(token).settings
+
     def close(self) -> None:
         for issuer in self._issuers.values():
             issuer.close()
 
-    def _verify(self, token: jws.Unverified) -> _Verified:
+    def _issuer_of(self, token: jws.Unverified) -> _Issuer:
         if token.issuer == self._own_issuer:
             raise token.not_a(jws.IDENTITY)
-        issuer = self._issuers.get(token.issuer)
+        # A JWT-SVID is its trust domain's, whatever `iss` it has.
+        issuer = self._issuers.get(token.issuer) or self._issuers.get(token.trust_domain or "")
         if issuer is None:
             if token.issuer == LOCAL_ISSUER:
                 raise Unauthenticated("the local issuer is off; get a token from your identity provider")
             raise Unauthenticated("the token's issuer is not trusted; use one that identity.issuers lists, exactly")
+        if TRUST_DOMAIN.fullmatch(issuer.settings.issuer) and token.trust_domain != issuer.settings.issuer:
+            raise Unauthenticated("the token's `sub` is not a SPIFFE id in its issuer's trust domain; get a JWT-SVID")
+        return issuer
+
+    def _verify(self, token: jws.Unverified) -> _Verified:
+        issuer = self._issuer_of(token)
         claims, key = issuer.verify(token)
-        jws.require_audience(claims, issuer.audience)
+        path = issuer.settings.audience_claim
+        jws.require_audience({paths.shown(path): paths.find(claims, path)}, issuer.audience, paths.shown(path))
         lifetime = jws.Lifetime.of(claims)
         lifetime.require(self._clock(), self._leeway)
-        return _Verified(read_caller(claims, issuer.rules), lifetime, issuer, key)
+        return _Verified(read_caller(claims, issuer.settings), lifetime, issuer, key)

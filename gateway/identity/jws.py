@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import jwt
+from jwt.algorithms import OKPAlgorithm
 
 from gateway.model import jsonvalue
 from gateway.model.encoding import from_b64url
@@ -13,9 +14,14 @@ from gateway.model.keys import PublicKey, PublicKeys, Purpose, SigningKey
 
 MAX_TOKEN_LENGTH = 32_768
 _LAST_SECOND = 253_402_300_799  # of the year 9999
+_SPIFFE_ID = re.compile(r"(spiffe://[^/]+)/")
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]+)", re.ASCII)
 
 Claims = dict[str, Any]
+
+_JWS = jwt.PyJWS()
+for _name in {"Ed25519", "Ed448"}.difference(_JWS.get_algorithms()):  # RFC 9864's names for EdDSA
+    _JWS.register_algorithm(_name, OKPAlgorithm())
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,16 @@ class Unverified:
     kid: str | None
     typ: str | None
     issuer: str
-    _claims: Claims = field(repr=False)
+    trust_domain: str | None
+    """Of a `sub` that is a SPIFFE id. It stands for a missing `iss`."""
+    unverified_claims: Claims = field(repr=False)
 
     def verify(self, key: Any, algorithm: str) -> Claims:
         try:
-            jwt.api_jws.decode_complete(self.text, key, algorithms=[algorithm])
+            _JWS.decode_complete(self.text, key, algorithms=[algorithm])
         except jwt.PyJWTError:
             raise Unauthenticated("the token's signature is not valid; get a new token from its issuer") from None
-        return self._claims
+        return self.unverified_claims
 
     def require(self, kind: Kind) -> None:
         if self.typ != kind.typ:
@@ -87,18 +95,23 @@ def parse(token: str, limit: int = MAX_TOKEN_LENGTH) -> Unverified:
         from_b64url(match[3])  # one token, one spelling
     except (InvalidValue, ValueError):
         raise malformed from None
-    algorithm, kid, typ, issuer = header.get("alg"), header.get("kid"), header.get("typ"), claims.get("iss")
+    spiffe_id = _SPIFFE_ID.match(subject) if isinstance(subject := claims.get("sub"), str) else None
+    trust_domain = spiffe_id and spiffe_id[1]
+    algorithm, kid, typ = header.get("alg"), header.get("kid"), header.get("typ")
+    issuer = claims.get("iss", trust_domain)
     if not (isinstance(algorithm, str) and isinstance(issuer, str) and isinstance(kid, str | None)):
         raise malformed
     if not isinstance(typ, str | None) or "crit" in header or "b64" in header:
         raise malformed
-    return Unverified(token, algorithm, kid, typ, issuer, claims)
+    return Unverified(token, algorithm, kid, typ, issuer, trust_domain, claims)
 
 
-def require_audience(claims: Claims, audience: str) -> None:
-    named = claims.get("aud")
-    if audience not in (named if isinstance(named, list) else [named]):
-        raise Unauthenticated(f"the token is for another audience; get one whose `aud` includes {audience!r}")
+def require_audience(claims: Claims, audience: str | list[str], claim: str = "aud") -> None:
+    """Any of a list will do."""
+    named, accepted = claims.get(claim), audience if isinstance(audience, list) else [audience]
+    if not any(each in (named if isinstance(named, list) else [named]) for each in accepted):
+        wanted = " or ".join(map(repr, accepted))
+        raise Unauthenticated(f"the token is for another audience; get one whose `{claim}` includes {wanted}")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ def issue_identity(
     *,
     roles: Iterable[str] = (),
     scopes: Iterable[str] = (),
+    groups: Iterable[str] = (),
     tenant: str = "default",
     on_behalf_of: str | None = None,
     lifetime: float = 3600.0,
@@ -32,9 +33,9 @@ def issue_identity(
     """Sign an identity token. `claims` are laid over the standard ones unchecked, to add `amr` or a longer `act`."""
     if not settings.local_issuer:
         raise ConfigurationError("the local issuer is off; use your identity provider, or set identity.local_issuer")
-    if isinstance(roles, str) or isinstance(scopes, str):
-        raise InvalidValue("roles and scopes are lists; put a single one in a list")
-    roles, scopes = list(dict.fromkeys(roles)), list(dict.fromkeys(scopes))
+    if isinstance(roles, str) or isinstance(scopes, str) or isinstance(groups, str):
+        raise InvalidValue("roles, scopes and groups are lists; put a single one in a list")
+    roles, scopes, groups = (list(dict.fromkeys(names)) for names in (roles, scopes, groups))
     if not is_subject(subject):
         raise InvalidValue(f"the subject is refused; use {SUBJECT_RULE}")
     if on_behalf_of is not None and not is_subject(on_behalf_of):
@@ -48,6 +49,8 @@ def issue_identity(
             "a scope is refused; give each one separately, as 1 to 200 ASCII characters with no space, double quote "
             "or backslash"
         )
+    if not all(map(is_subject, groups)):
+        raise InvalidValue(f"a group is refused; use {SUBJECT_RULE}")
     if not 0 < lifetime <= _MAX_LIFETIME:
         raise InvalidValue("the lifetime is refused; give a positive number of seconds, up to ten years")
     standard = {
@@ -60,5 +63,6 @@ def issue_identity(
         "tenant": tenant,
         "roles": roles,
         "scope": " ".join(scopes),
+        **({"groups": groups} if groups else {}),
     }
     return jws.sign(standard | (claims or {}), jws.IDENTITY, keys.signer("identity"))

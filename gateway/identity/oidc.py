@@ -1,18 +1,19 @@
 """An OpenID Connect provider: discovery, its keys, and its tokens' signatures."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 from gateway.identity import jws
-from gateway.identity.claims import ClaimRules
-from gateway.identity.remote import JsonClient, KeyCache
+from gateway.identity.remote import MAX_DOCUMENT_BYTES, JsonClient, KeyCache
 from gateway.identity.settings import IssuerSettings
-from gateway.model.encoding import Clock
-from gateway.model.errors import Unauthenticated, Unavailable
+from gateway.model.encoding import Clock, visible
+from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.urls import is_loopback, secure_url
 
 _REFETCH_COOLDOWN = 10.0
@@ -22,8 +23,8 @@ _ALGORITHMS_BY_KEY_TYPE = {
     ("EC", "P-256"): ("ES256",),
     ("EC", "P-384"): ("ES384",),
     ("EC", "P-521"): ("ES512",),
-    ("OKP", "Ed25519"): ("EdDSA",),
-    ("OKP", "Ed448"): ("EdDSA",),
+    ("OKP", "Ed25519"): ("EdDSA", "Ed25519"),
+    ("OKP", "Ed448"): ("EdDSA", "Ed448"),
 }
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 
@@ -41,15 +42,7 @@ class IssuerKey:
 class OidcIssuer:
     def __init__(self, settings: IssuerSettings, default_audience: str, clock: Clock) -> None:
         self.audience = settings.audience or default_audience
-        self.rules = ClaimRules(
-            settings.tenant,
-            settings.tenants,
-            settings.tenant_claim,
-            settings.roles_claim,
-            settings.scopes_claim,
-            settings.role_map,
-        )
-        self._settings = settings
+        self.settings = settings
         self._client = JsonClient(settings.jwks_url or settings.issuer, settings.ca_file, settings.timeout)
         self._keys = KeyCache(
             self.fetch_keys, clock, max_age=settings.keys_max_age, grace=settings.keys_grace, cooldown=_REFETCH_COOLDOWN
@@ -58,8 +51,8 @@ class OidcIssuer:
     def verify(self, token: jws.Unverified) -> tuple[jws.Claims, IssuerKey]:
         if (token.typ or "jwt").lower().removeprefix("application/") not in _ACCESS_TOKEN_TYPES:
             raise token.not_a(jws.IDENTITY)
-        if token.algorithm not in self._settings.algorithms:
-            raise Unauthenticated(f"the token's algorithm is refused; use {', '.join(self._settings.algorithms)}")
+        if token.algorithm not in self.settings.algorithms:
+            raise Unauthenticated(f"the token's algorithm is refused; use {', '.join(self.settings.algorithms)}")
 
         def candidates(keys: list[IssuerKey]) -> list[IssuerKey]:
             return [key for key in keys if token.kid in (None, key.kid) and token.algorithm in key.algorithms]
@@ -72,18 +65,39 @@ class OidcIssuer:
     def trusts(self, key: object) -> bool:
         return key in self._keys.get(lambda keys: True)
 
+    def check_file(self) -> None:
+        """A server may be down at start-up, but a file that is wrong is a mistake in the settings."""
+        try:
+            if self.settings.jwks_file and not self.fetch_keys():
+                raise Unavailable(f"{visible(str(self.settings.jwks_file))} holds no usable public signing key")
+        except Unavailable as error:
+            raise ConfigurationError(f"{error}; put the issuer's public keys in its jwks_file") from None
+
     def close(self) -> None:
         self._client.close()
 
     def fetch_keys(self) -> list[IssuerKey]:
-        jwks = self._client.request(self._settings.jwks_url or self._discover()).get("keys")
+        file = self.settings.jwks_file
+        document = _read(file) if file else self._client.request(self.settings.jwks_url or self._discover())
+        jwks = document.get("keys") if isinstance(document, dict) else None
         if not isinstance(jwks, list):
-            raise Unavailable(f"{self._settings.issuer} did not publish a JWK Set")
+            source = f"{visible(str(file))} is not" if file else f"{self.settings.issuer} did not publish"
+            raise Unavailable(f"{source} a JWK Set")
         return list(_usable_keys(jwks))
 
     def _discover(self) -> str:
-        document = discover(self._client, self._settings.issuer, ["jwks_uri"], remedy="jwks_url overrides it")
+        document = discover(self._client, self.settings.issuer, ["jwks_uri"], remedy="jwks_url overrides it")
         return str(document["jwks_uri"])
+
+
+def _read(file: Path) -> Any:
+    try:
+        with file.open("rb") as stream:
+            return json.loads(stream.read(MAX_DOCUMENT_BYTES))
+    except OSError as error:
+        raise Unavailable(f"cannot read {visible(str(file))}: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise Unavailable(f"{visible(str(file))} is not JSON of up to 1 MiB") from None
 
 
 def discover(client: JsonClient, issuer: str, endpoints: Sequence[str], *, remedy: str) -> dict[str, Any]:
@@ -111,7 +125,10 @@ def _usable_keys(jwks: list[Any]) -> Iterator[IssuerKey]:
         try:
             fitting = _ALGORITHMS_BY_KEY_TYPE[jwk["kty"], jwk.get("crv")]
             algorithms = tuple(name for name in fitting if jwk.get("alg", name) == name)
-            if not algorithms or jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]):
+            if algorithms and jwk["kty"] == "OKP":  # its two names are one algorithm
+                algorithms = fitting
+            signs = jwk.get("use", "sig") in ("sig", "jwt-svid") and "verify" in jwk.get("key_ops", ["verify"])
+            if not (algorithms and signs):
                 continue
             members = {name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk}
             key = jwt.PyJWK(members, algorithms[0]).key

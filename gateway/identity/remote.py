@@ -16,7 +16,7 @@ from gateway.model.errors import Unavailable
 from gateway.model.outbound import tls_context
 from gateway.model.urls import may_use_proxy
 
-_MAX_ANSWER_BYTES = 2**20
+MAX_DOCUMENT_BYTES = 2**20
 _log = logging.getLogger("gateway.identity")
 
 _K = TypeVar("_K")
@@ -46,7 +46,7 @@ class JsonClient:
                     raise Unavailable(f"{visible(url)} answered {response.status_code}")
                 for piece in response.iter_bytes():
                     data += piece
-                    if len(data) > _MAX_ANSWER_BYTES or time.monotonic() > deadline:
+                    if len(data) > MAX_DOCUMENT_BYTES or time.monotonic() > deadline:
                         raise Unavailable(f"the answer from {visible(url)} is too large or too slow")
             document = json.loads(data)
         except (httpx.HTTPError, httpx.InvalidURL) as error:

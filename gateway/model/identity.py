@@ -1,5 +1,7 @@
 """Who is calling."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 ROLES = ("agent", "approver", "operator", "auditor", "publisher")
@@ -33,6 +35,14 @@ class Caller(BaseModel):
     scopes: tuple[str, ...] = ()
     earlier_actors: tuple[str, ...] = ()
     """Subjects of nested `act` claims: the agents that the delegation passed through, most recent first."""
+    groups: tuple[str, ...] = ()
+    client: str | None = None
+    """The OAuth client that the token was issued to."""
+    people_client: bool = False
+    """The issuer's settings say that people use that client directly."""
+    delegated_by_client: bool = False
+    """It is a delegation only because they do not: the token itself names just the person."""
+    claims: dict[str, Any] = {}
     auth_time: int | None = None
     amr: tuple[str, ...] = ()
     acr: str | None = None

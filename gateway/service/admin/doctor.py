@@ -150,6 +150,9 @@ def _identity(settings: Settings, clock: Clock) -> _Said:
             yield "failed", f"{error}; check the issuer {entry.issuer}"
         else:
             yield "ok" if count else "failed", f"{entry.issuer} publishes {count or 'no'} usable signing keys"
+        signing_in = {each.client_id for each in settings.console.sign_in if each.issuer == entry.issuer}
+        for client in sorted(signing_in - set(entry.people_clients)) if entry.people_clients is not None else ():
+            yield "warning", f"people_clients lacks the console's client {client}, so nobody can approve there; add it"
 
 
 def _tls(settings: Settings, clock: Clock) -> _Said:
