@@ -17,6 +17,8 @@ listed(action) if rules(action) != []
 
 scopes(action) := {rule.scope | some rule in rules(action)}
 
+audiences(action) := {rule.audience | some rule in rules(action)}
+
 flagged(action, flag) if {
 	some rule in rules(action)
 	rule[flag] == true

@@ -32,7 +32,7 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 	some pattern, candidate in data.actions
 	candidate == rule
 	fields := concat(", ", [
-		"scope (one word)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
+		"scope and audience (one word each)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
 		"once_per_family, operator_settles and idempotent (true or false)",
 	])
 }
@@ -83,9 +83,14 @@ _sound_escrow if {
 	}
 }
 
+_fields := {"scope", "audience", "approvals", "tiers", "once_per_family", "operator_settles", "idempotent"}
+
 _sound(rule) if {
 	is_object(rule)
-	object.keys(rule) - {"scope", "approvals", "tiers", "once_per_family", "operator_settles", "idempotent"} == set()
+	object.keys(rule) - _fields == set()
+	audience := object.get(rule, "audience", "none")
+	is_string(audience)
+	regex.match(`^[!-~]{1,200}$`, audience)
 	scope := object.get(rule, "scope", "none")
 	is_string(scope)
 	regex.match(`^[!#-\[\]-~]+$`, scope)

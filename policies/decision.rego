@@ -14,7 +14,11 @@ import data.gateway.resume
 # METADATA
 # description: An operation is allowed when no rule gives a reason against it.
 # entrypoint: true
-decision := object.union(_answer, {"escrow": terms | terms := escrow.terms})
+decision := object.union_n([
+	_answer,
+	{"escrow": terms | terms := escrow.terms},
+	{"audience": audience | audience := _audience},
+])
 
 _answer := {
 	"allow": count(deny) == 0,
@@ -118,6 +122,8 @@ _idempotent if {
 	input.operation == "effect"
 	actions.idempotent(input.action)
 }
+
+_audience := min(actions.audiences(input.action)) if input.operation == "effect"
 
 _needs[action.digest] := {
 	"scopes": actions.scopes(action),

@@ -43,6 +43,14 @@ deny contains {
 	not _first_of_its_name
 }
 
+deny contains {
+	"code": "policy_data_invalid",
+	"message": sprintf("in the policy's data.json, the entries that match %s name several audiences; keep one", [name]),
+} if {
+	count(actions.audiences(input.action)) > 1
+	name := input.action.name
+}
+
 deny contains reason if some reason in actions.obstacles(input.action)
 
 _listed if actions.listed(input.action)

@@ -104,6 +104,8 @@ def show_result(result: "Result", rules: list[Any]) -> None:
             say("  only an operator may settle a lost outcome")
         if result.get("idempotent"):
             say("  it may be retried on the same approvals")
+        if audience := result.get("audience"):
+            say(f"  the grant is for {audience}")
         if terms := result.get("escrow"):
             say(f"  escrow: {', '.join(terms['kinds'])}, for {terms['seconds']:,.0f} seconds")
         return

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.model.errors import Reason
 from gateway.model.escrow import EscrowTerms
@@ -32,6 +32,8 @@ class Decision(BaseModel):
     """Whether only an operator may settle this effect if its outcome is lost."""
     idempotent: bool = False
     """Whether this effect may be started again under its key, on the approvals that its first start spent."""
+    audience: str | None = Field(None, min_length=1, max_length=200)
+    """Whom this effect's grant is for, in place of `grants.audience`."""
     needs: dict[str, ActionNeeds] = {}
     """By action digest."""
     escrow: EscrowTerms | None = None

@@ -85,6 +85,14 @@ def _(gateway, agent, operator):
     return gateway.approve("t", by="bea")
 
 
+@remedy("borrowed_token")
+def _(gateway, agent, operator):
+    gateway.client(claims={"azp": "bot"}).start("t", 1, record=declaring(payment()))
+    with denied("borrowed_token"):
+        gateway.client("bea", roles=["approver"], claims={"azp": "bot"}).approve("t", digest(payment()))
+    return gateway.client("bea", roles=["approver"], claims={"azp": "console"}).approve("t", digest(payment()))
+
+
 @remedy("action_rejected")
 def _(gateway, agent, operator):
     task = agent.start("t", 1, record=declaring(ASSESS))

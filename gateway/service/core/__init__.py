@@ -10,8 +10,8 @@ Read it in this order:
 6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
    pasted.py                                     where a kept value may be put back
 
-context.py, data_keys.py and event_counts.py are support. From each promise to its code, and to its tests in
-tests/promises/:
+clients.py tells an agent from its person. context.py, data_keys.py and event_counts.py are support.
+From each promise to its code, and to its tests in tests/promises/:
 
  1 Gated                  release.release, commit._require_route_was_kept         test_01_gated, test_01_cannot_forget
  2 Fresh                  resume.resume, work.UnitOfWork.still_holds              test_02_fresh
@@ -19,6 +19,7 @@ tests/promises/:
  4 One holder             lease.require_lease, effects.is_callers                 test_04_one_holder, test_04_forks
  5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
+                          clients.without_borrowed_roles                          test_06_borrowed_tokens
  7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
                                                                                   test_07_everyday_failures
  8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept

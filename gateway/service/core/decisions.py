@@ -8,6 +8,7 @@ from typing import Any
 from gateway.model.decision import Decision
 from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable
 from gateway.model.jsonvalue import encode
+from gateway.service.core import clients
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -45,7 +46,18 @@ def require(
 ) -> Allowed:
     """Go on only if policy allows. `members` go into the decision's event."""
     document = policy_input(work, operation, task, facts or {})
-    return record_decision(work, task, document, ask(work, document), **members)
+    decision = ask(work, document)
+    if document["caller"]["borrowed"]:
+        _refuse_borrowed(work, operation, decision)
+    return record_decision(work, task, document, decision, **members)
+
+
+def _refuse_borrowed(work: UnitOfWork, operation: str, decision: Decision) -> None:
+    """Policy was not shown the token's reviewing roles, so its reasons would send the caller to look for one."""
+    others = [reason for reason in decision.reasons if reason.code not in ("role_missing", "not_owner")]
+    for_want_of_them = len(others) < len(decision.reasons) and clients.REVIEWERS & set(work.request.caller.roles)
+    if for_want_of_them or (decision.allow and operation == "approve"):
+        raise Denied([clients.BORROWED, *(others if operation == "approve" else ())])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.model import placeholders
 from gateway.model.escrow import ESCROWED, kind_of, without_handles
 from gateway.model.jsonvalue import decode, encode
-from gateway.service.core import actions, escrow, ledger
+from gateway.service.core import actions, clients, escrow, ledger
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
@@ -19,7 +19,7 @@ Facts = dict[str, Any]
 
 
 def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts: Facts) -> Facts:
-    caller = work.caller
+    caller = work.caller if task is None else clients.without_borrowed_roles(task.authority, work.caller)
     return {
         "version": INPUT_VERSION,
         "operation": operation,
@@ -32,6 +32,10 @@ def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts:
             "earlier_actors": list(caller.earlier_actors),
             "roles": list(caller.roles),
             "scopes": list(caller.scopes),
+            "groups": list(caller.groups),
+            "client": caller.client,
+            "claims": caller.claims,
+            "borrowed": task is not None and clients.is_borrowed(task.authority, caller),
             "auth_time": caller.auth_time,
             "amr": list(caller.amr),
             "acr": caller.acr,
@@ -91,7 +95,7 @@ def action_facts(
         "reopened": rejection is not None and rejection.reopened,
         "ledger": ledger.status_of(task.family, digest),
         "ran_in": ledger.ran_in(work.tenant, task, digest, anew=not actions.has_run(task, digest)),
-        "approvals": [_approval_facts(work, approval) for approval in approvals],
+        "approvals": [_approval_facts(work, task, approval) for approval in approvals],
     }
 
 
@@ -131,16 +135,17 @@ def version_text(version: str | int | None) -> str | None:
     return None if version is None else str(version)
 
 
-def _approval_facts(work: UnitOfWork, approval: ApprovalRecord) -> Facts:
+def _approval_facts(work: UnitOfWork, task: OpenTask, approval: ApprovalRecord) -> Facts:
     work.holds_until(approval.expires_at)
     approver = approval.approver
-    revoked_since = work.tenant.times_revoked(approver) > approval.revocations_before
+    void = work.tenant.times_revoked(approver) > approval.revocations_before
+    void = void or clients.is_agents(task.authority, approval.client)
     return {
         "id": approval.id,
         "approver": approver.model_dump(),
         "given_at": approval.given_at,
         "expires_at": approval.expires_at,
-        "revoked": revoked_since or work.tenant.revokes_any(approver.issuer, approver.subjects),
+        "revoked": void or work.tenant.revokes_any(approver.issuer, approver.subjects),
     }
 
 

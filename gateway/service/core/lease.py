@@ -3,6 +3,7 @@
 import hmac
 
 from gateway.model.errors import Denied, Fenced, Reason
+from gateway.service.core import clients
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.records import EffectRecord
 from gateway.service.core.work import UnitOfWork
@@ -46,4 +47,5 @@ def require_lease(work: UnitOfWork, task: OpenTask, lease: str | None) -> None:
         raise Fenced(_WHY_FENCED.get(task.authority.status, closed))
     if work.caller.identity != task.authority.holder:
         raise Denied([Reason("not_owner", "the lease was given to another identity; call as the task's owner")])
+    clients.remember(task.authority, work.caller)
     work.by_holder = True

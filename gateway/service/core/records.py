@@ -114,6 +114,8 @@ class ApprovalRecord(Record):
     """How often the approver had been revoked when they gave it. One more voids it, even if that is lifted."""
     starts_before: int
     """How often the family had started this action. One more spends it, even in another task."""
+    client: str | None = None
+    """Of the approver's token. It stops counting if the task's agent turns out to use that client."""
 
 
 class RejectionRecord(Record):
@@ -194,6 +196,10 @@ class TaskRecord(Record):
     status: Literal["active", "paused", "completed", "terminated", "deleted"] = "active"
     owner: Identity
     principals: list[str]
+    clients: list[str] | None = None
+    """The OAuth clients of all its owners' tokens."""
+    owners_clients: list[str] | None = None
+    """Those of the present owner's. None for a task of format 1, until it is next run."""
     scopes: list[str]
     scope_limit: list[str] | None = None
     """The scopes that an operator last set. A later task of the same id gets no others."""

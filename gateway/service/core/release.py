@@ -170,7 +170,7 @@ def _digest_for_tools(work: UnitOfWork, allowed: Allowed, effect: EffectRecord) 
 def _grant(
     work: UnitOfWork, task: OpenTask, allowed: Allowed, effect: EffectRecord | None, grant_id: str, issued_at: float
 ) -> dict[str, Any]:
-    caller, context, authority = work.caller, work.context, task.authority
+    caller, context, authority = work.request.caller, work.context, task.authority
     scopes = sorted(set(allowed.decision.scopes))
     if not set(scopes) <= set(caller.scopes) & set(authority.scopes):
         raise PolicyUnavailable("the policy granted a scope that the caller or the task lacks; correct the policy")
@@ -184,7 +184,7 @@ def _grant(
         holder=caller.identity,
         earlier_actors=list(caller.earlier_actors),
         scopes=scopes,
-        audience=context.settings.grants.audience,
+        audience=(effect and allowed.decision.audience) or context.settings.grants.audience,
         issued_at=int(issued_at),
         # A grant does not outlive the identity that it narrows.
         expires_at=max(

@@ -8,7 +8,7 @@ from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import Denied, Reason, TokenSpent, TokenStale, Unauthenticated
 from gateway.model.escrow import without_handles
 from gateway.model.requests import Presented, RenewGrant, RequestToken
-from gateway.service.core import actions, checkpoints, effects, escrow, undo
+from gateway.service.core import actions, checkpoints, clients, effects, escrow, undo
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import require, telling_only_viewers
@@ -26,6 +26,7 @@ _SPENT_TOKENS_KEPT = 32
 def request_token(work: UnitOfWork, ask: RequestToken) -> dict[str, Any]:
     task, context = work.task(), work.context
     refuse_secret_ids(work, scope=ask.scopes)
+    _remember_client(work, task)
     with telling_only_viewers(work, task):
         checkpoint = checkpoints.load(work, task, ask.checkpoint_id)
     named = set(map(without_handles, Cleaner(work).field("acknowledge") or ()))
@@ -44,7 +45,7 @@ def request_token(work: UnitOfWork, ask: RequestToken) -> dict[str, Any]:
         epoch=task.authority.epoch,
         revision=task.authority.revision,
         generation=task.authority.generation,
-        holder=work.caller.identity,
+        holder=work.request.caller.identity,
         scopes=ask.scopes,
         acknowledge=[_fingerprint(task, resource) for resource in found if resource["acknowledged"]],
         policy=allowed.decision.policy,
@@ -64,6 +65,7 @@ def resume(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
     if task is None or task.uid != token.task_uid:
         raise _stale("the task was deleted")
     record = task.authority
+    _remember_client(work, task)
     request = work.retry_mac(task.family, token.id)
     repeated = _repeated_release(work, task, token, request)
     moved_on = None if repeated else _what_changed(work, task, token)
@@ -96,6 +98,12 @@ def renew_grant(work: UnitOfWork, ask: RenewGrant) -> dict[str, Any]:
     refuse_secret_ids(work, scope=ask.scopes)
     allowed = require(work, "renew_grant", task, grant_facts(work, task, checkpoints.load(work, task), ask.scopes))
     return release(work, allowed).grant
+
+
+def _remember_client(work: UnitOfWork, task: OpenTask) -> None:
+    """Before the decision, which must not count an approval that came from this client."""
+    if "agent" in work.caller.roles or task.authority.handed_off:
+        clients.remember(task.authority, work.caller)
 
 
 def _fingerprint(task: OpenTask, resource: Facts) -> str:
@@ -168,6 +176,7 @@ def _take_over(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, last: L
     record.lease_seq, record.lease_checkpoint = record.seq, checkpoint.id
     record.spent_tokens = [*record.spent_tokens, last.token][-_SPENT_TOKENS_KEPT:]
     task.add_principals(work.caller.subjects)
+    clients.remember(record, work.caller)
     return last
 
 

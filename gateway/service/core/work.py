@@ -11,7 +11,7 @@ from gateway.model.errors import GatewayError, IntegrityError, NotFound
 from gateway.model.events import Event, EventType, commitment, is_witnessed_first
 from gateway.model.jsonvalue import encode
 from gateway.sealing.cipher import damaged
-from gateway.service.core import pins
+from gateway.service.core import clients, pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.context import Context, Request
 from gateway.service.core.log import event_mac
@@ -122,6 +122,8 @@ class UnitOfWork:
         task = self.open_task(rows[0])
         if task.authority.status == "deleted":
             raise pins.put_back()
+        if name == self.path.get("task"):
+            self.caller = clients.as_known_to(task.authority, self.request.caller)
         return task
 
     def task(self) -> OpenTask:

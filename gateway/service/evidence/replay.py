@@ -11,7 +11,7 @@ from gateway.service.evidence.decision_log import DecisionLog, Recorded
 
 Change = Literal["same", "other_reasons", "now_denied", "now_allowed", "other_terms", "fails", "erased", "damaged"]
 
-_TERMS = {"scopes", "approvals", "operator_settles", "idempotent", "escrow"}
+_TERMS = {"scopes", "approvals", "operator_settles", "idempotent", "audience", "escrow"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from gateway.model.encoding import timestamp
 from gateway.model.errors import Gone, IntegrityError, NotFound
-from gateway.service.core import actions, checkpoints, journal, ledger
+from gateway.service.core import actions, checkpoints, clients, journal, ledger
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.records import (
@@ -73,6 +73,7 @@ def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *
     for name in _TAKEN_OVER:
         setattr(record, name, getattr(told, name))
     task.add_principals(before.principals)
+    clients.add(record, before.clients)
     for _, rewind in sorted(history.rewinds[task.uid].items()) if record.status != "deleted" else ():
         _rewind_again(work, task, RewindRecord.model_validate(rewind), restored)
     _reapply_rejections(task, history)

@@ -6,7 +6,7 @@ from gateway.model import limits
 from gateway.model.encoding import new_id
 from gateway.model.errors import Conflict, InvalidValue, NotFound
 from gateway.model.requests import Approve, Reject
-from gateway.service.core import actions, ledger
+from gateway.service.core import actions, clients, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
@@ -53,6 +53,7 @@ def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
         expires_at=work.now + expires_in,
         revocations_before=work.tenant.times_revoked(approver),
         starts_before=ledger.starts_of(task.family, digest),
+        client=clients.suspect(work.caller),
     )
     record.approvals.append(approval)
     if request:

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.model.errors import Denied, InvalidValue, Reason
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import Save
-from gateway.service.core import decisions, escrow, facts
+from gateway.service.core import clients, decisions, escrow, facts
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.redact_input import refuse_secret_ids
 from gateway.service.core.work import UnitOfWork
@@ -15,7 +15,11 @@ from gateway.service.tasks import forks
 
 def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | None) -> tuple[OpenTask, str]:
     """Returns the task and its decision. `lost` is the caller's task of that id, if a restore left it no checkpoint."""
-    name, caller = work.path["task"], work.caller
+    name = work.path["task"]
+    if lost is None and work.caller.delegated_by_client:  # a deleted task's ledger may be under its former name
+        for earlier in work.earlier_tasks(name):
+            work.caller = clients.as_known_to(earlier.authority, work.caller)
+    caller = work.caller
     refuse_secret_ids(work, task_id=name, scope=ask.scopes)
     if ask.namespace:
         raise InvalidValue("a task's first checkpoint is the one it resumes from; save it without a namespace")
@@ -26,6 +30,7 @@ def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | 
     if not decision.allow:
         decisions.record_decision(work, None, document, decision, task=name)
     task = _new_task(work, name, scopes) if lost is None else _take_up(work, lost, scopes)
+    clients.remember(task.authority, caller)
     escrow.adopt(work, task, decision.escrow)
     return task, decisions.record_decision(work, task, document, decision).id
 

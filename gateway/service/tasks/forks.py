@@ -12,7 +12,7 @@ from gateway.model.errors import Conflict, IntegrityError, TooLarge
 from gateway.model.identity import Identity
 from gateway.model.requests import Fork
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, checkpoints, escrow
+from gateway.service.core import actions, checkpoints, clients, escrow
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -40,7 +40,8 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
         return summary(existing)
     earlier = work.earlier_tasks(ask.task_id) if existing is None else [_make_way(work, existing, source)]
 
-    note, kept = clean_note(work), {"owner", "scopes", "handed_off", "tags", "agent_type", "last_review"}
+    note = clean_note(work)
+    kept = {"owner", "owners_clients", "scopes", "handed_off", "tags", "agent_type", "last_review"}
     fields = source.authority.model_dump(include=kept) | {"forked_from": source.name, "instruction": note}
     task = work.new_task(source.family, name=ask.task_id, principals=[], request=request, **fields)
     by_owner = work.caller.identity == source.authority.owner
@@ -113,6 +114,7 @@ def inherit(task: OpenTask, earlier: OpenTask, *, by_owner: bool = True) -> None
     """What forking, or using an id again, must not shake off."""
     record, theirs = task.authority, earlier.authority
     task.add_principals(theirs.principals)
+    clients.add(record, theirs.clients)
     task.limit_scopes(theirs.scope_limit)
     if theirs.stopped_with_source and by_owner:
         record.status = "paused"

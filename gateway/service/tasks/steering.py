@@ -96,6 +96,7 @@ def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     # A fork has no need of what its source did after they parted.
     record.tenures.append(Tenure(owner=record.owner, until=record.created_at if record.forked_from else work.now))
     record.owner, record.handed_off, record.operators_fork = owner, True, True if record.forked_from else None
+    record.owners_clients = []
     task.add_principals(owner.subjects)
     return _steered(work, task, allowed, target=owner) | _pause_forks(work, task, ask)
 

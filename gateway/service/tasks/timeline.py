@@ -8,7 +8,7 @@ from gateway.model.errors import IntegrityError
 from gateway.model.events import Event
 from gateway.model.jsonvalue import decode
 from gateway.model.requests import Timeline
-from gateway.service.core import actions, checkpoints, ledger, log
+from gateway.service.core import actions, checkpoints, clients, ledger, log
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.facts import checkpoint_facts
@@ -88,6 +88,7 @@ class _Reader:
         self._work, self._task = work, task
         involved = {subject.lower() for subject in task.authority.principals}
         outsider = involved.isdisjoint(subject.lower() for subject in work.caller.subjects)
+        outsider = outsider and not clients.is_borrowed(task.authority, work.caller)
         self._operates = outsider and "operator" in work.caller.roles and work.caller.identity.on_behalf_of is None
         self._approves = outsider and "approver" in work.caller.roles
 

@@ -8,7 +8,7 @@ from gateway.model.decision import ActionNeeds
 from gateway.model.encoding import timestamp
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.model.requests import ListTasks
-from gateway.service.core import actions, ledger
+from gateway.service.core import actions, clients, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
@@ -44,22 +44,23 @@ def view(work: UnitOfWork, _: None) -> dict[str, Any]:
 def list_effects(work: UnitOfWork, _: None) -> dict[str, Any]:
     task = work.task()
     require(work, "list_effects", task)
-    only_own = work.caller.identity == task.authority.owner and not _reviews(work)
+    only_own = work.caller.identity == task.authority.owner and not _reviews(work, task)
     found = callers_effects(work, task) if only_own else ledger.every(task.family)
     return {"effects": [_shown_effect(task, entry) for entry in found]}
 
 
 def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
     """A page can be short, even empty, and still have a `next`: tags are encrypted, so they are matched one by one."""
-    identity = work.caller.identity
-    own_only = not _SEE_EVERY_TASK & set(work.caller.roles)
+    caller = work.caller
+    own_only = not _SEE_EVERY_TASK & set(caller.roles)
     require(work, "list_tasks", None, {"request": {"own_only": own_only}})
     columns = {"status": ask.status, "agent_type": ask.agent_type, "pending": ask.pending}
-    owner = ask.owner or (identity.subject if own_only else None)
+    own_names = caller.identity.subjects if caller.delegated_by_client else [caller.identity.subject]
+    owners = [ask.owner] if ask.owner else own_names if own_only else None
     scanned = _SCANNED_PER_PAGE if ask.tag or own_only else ask.limit
     if ask.needs_approval:
         columns["pending"], scanned = True, _ASKED_PER_PAGE
-    rows = tasks.page(work.tx, work.tenant.name, ask.after or "", scanned + 1, owner=owner, **columns)
+    rows = tasks.page(work.tx, work.tenant.name, ask.after or "", scanned + 1, owners, **columns)
     found: list[dict[str, Any]] = []
     for position, row in enumerate(rows):
         if position == scanned or len(found) == ask.limit:
@@ -70,7 +71,8 @@ def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
             log.error("the record of task %r fails its seal, and is left out of the list", row.uid)
             continue
         record = task.authority
-        matches = (not own_only or record.owner == identity) and (ask.tag is None or ask.tag in record.tags)
+        listed = not own_only or record.owner == clients.as_known_to(record, caller).identity
+        matches = listed and (ask.tag is None or ask.tag in record.tags)
         if matches and (not ask.needs_approval or may_need_approval(work, task)):
             found.append(summary(task))
     return {"tasks": found, "next": None}
@@ -97,10 +99,10 @@ def summary(task: OpenTask) -> dict[str, Any]:
     }
 
 
-def _reviews(work: UnitOfWork) -> bool:
+def _reviews(work: UnitOfWork, task: OpenTask) -> bool:
     """Only approvers and operators learn what other tasks did. An agent could ask about payments that it guesses."""
-    caller = work.caller
-    return caller.identity.on_behalf_of is None and not {"approver", "operator"}.isdisjoint(caller.roles)
+    caller = clients.without_borrowed_roles(task.authority, work.caller)
+    return caller.identity.on_behalf_of is None and not clients.REVIEWERS.isdisjoint(caller.roles)
 
 
 def _forks_of(work: UnitOfWork, task: OpenTask) -> list[str]:
@@ -147,10 +149,10 @@ def _pending(
         "why": needs.why,
         "escrowed": facts.get("escrowed", []),
         "approvals": [*map(actions.shown_approval, live)],
-        "ran_in": facts["ran_in"] if _reviews(work) else [],
+        "ran_in": facts["ran_in"] if _reviews(work, task) else [],
     }
 
 
 def _rejection(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> dict[str, Any]:
-    ran_in = ledger.ran_in(work.tenant, task, rejection.action.digest, anew=True) if _reviews(work) else []
+    ran_in = ledger.ran_in(work.tenant, task, rejection.action.digest, anew=True) if _reviews(work, task) else []
     return actions.shown_rejection(task, rejection) | {"ran_in": ran_in}

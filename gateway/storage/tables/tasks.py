@@ -71,8 +71,11 @@ def family_row(tx: Transaction, tenant: str, family: str) -> list[Row]:
     return list(tx.execute(found.where(*wanted)))
 
 
-def page(tx: Transaction, tenant: str, after: str, limit: int, **equal: str | bool | None) -> list[Row]:
+def page(
+    tx: Transaction, tenant: str, after: str, limit: int, owners: list[str] | None = None, **equal: str | bool | None
+) -> list[Row]:
     conditions = [tasks.c[column] == value for column, value in equal.items() if value is not None]
+    conditions += [tasks.c.owner.in_(owners)] if owners else []
     statement = _IN_TENANT.where(_LIVE, tasks.c.name > after, *conditions).order_by(tasks.c.name).limit(limit)
     return list(tx.execute(statement, {"tenant": tenant}))
 
