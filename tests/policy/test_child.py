@@ -97,6 +97,7 @@ def test_gated_killed_opa_gives_no_decision_and_then_comes_back(start, temp):
 def test_hung_opa_is_replaced(start):
     engine = start(timeout_seconds=0.3)
     os.kill(pid := engine.pid, signal.SIGSTOP)
+    eventually(lambda: b"T" in subprocess.check_output(["ps", "-o", "stat=", "-p", str(pid)]))  # a signal takes time
     with pytest.raises(PolicyUnavailable, match="did not answer"):
         engine.decide(SMALL)
     assert eventually(lambda: engine.decide(SMALL)).allow
