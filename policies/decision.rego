@@ -17,7 +17,7 @@ import data.gateway.resume
 decision := object.union_n([
 	_answer,
 	{"escrow": terms | terms := escrow.terms},
-	{"audience": audience | audience := _audience},
+	{"audience": min(named) | input.operation == "effect"; named := actions.audiences(input.action)},
 ])
 
 _answer := {
@@ -122,8 +122,6 @@ _idempotent if {
 	input.operation == "effect"
 	actions.idempotent(input.action)
 }
-
-_audience := min(actions.audiences(input.action)) if input.operation == "effect"
 
 _needs[action.digest] := {
 	"scopes": actions.scopes(action),

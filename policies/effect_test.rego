@@ -56,3 +56,10 @@ test_an_action_is_idempotent_unless_an_entry_says_otherwise if {
 	verdict := fixtures.verdict_with(fixtures.request("effect", {}), {"actions": entries})
 	verdict == fixtures.allowed({"scopes": {"example:read"}})
 }
+
+test_an_action_has_one_audience if {
+	_start_with({"audience": "bank"}, {}) == fixtures.allowed({"scopes": {"example:read"}, "audience": "bank"})
+	entries := {"example.r*": {"audience": "bank"}, "example.read*": {"audience": "crm"}}
+	verdict := fixtures.verdict_with(fixtures.request("effect", {}), {"actions": entries})
+	verdict == fixtures.denied({"policy_data_invalid"})
+}

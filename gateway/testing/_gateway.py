@@ -83,13 +83,14 @@ class TemporaryGateway:
         *,
         roles: Iterable[str] = ("agent",),
         scopes: Iterable[str] = _SCOPES,
+        groups: Iterable[str] = (),
         on_behalf_of: str | None = None,
         lifetime: float = _TEN_YEARS,
         claims: dict[str, Any] | None = None,
     ) -> str:
         """An identity JWT. By default an agent's, with the scopes that the default policy knows."""
         named = {"roles": roles, "scopes": scopes, "on_behalf_of": on_behalf_of, "lifetime": lifetime, "claims": claims}
-        return self._running.service.issue_identity(subject, tenant=self.tenant, **named)
+        return self._running.service.issue_identity(subject, tenant=self.tenant, groups=groups, **named)
 
     def client(self, subject: str = "agent", *, local: bool = False, **identity: Any) -> Client:
         """It takes `identity`'s options, does not retry, and is closed with the gateway."""

@@ -4,6 +4,7 @@ import jwt
 import pytest
 
 from gateway import Unavailable
+from gateway.grants import GrantVerifier, InvalidGrant
 from tests.promises.kit import ASSESS, context, declaring, denied, digest, payment
 
 EVERYTHING = ["admin", "claims:read", "payments:write"]
@@ -113,3 +114,21 @@ def test_not_even_policy_can_grant_a_scope_that_is_lacking(gateway, monkeypatch,
     monkeypatch.setitem(vars(engine), "decide", lambda document: decide(document).model_copy(update=generous))
     with pytest.raises(Unavailable, match="granted a scope"):
         client.resume("t")
+
+
+def test_an_action_can_have_an_audience_of_its_own(own_gateway):
+    gateway = own_gateway
+    gateway.add_policy_data(actions={"wires.*": {"audience": "https://bank.example"}, "*.twice": {"audience": "crm"}})
+    gateway.client().start("t", 1)
+    task, wire = gateway.client().resume("t"), {"name": "wires.send"}
+    grants = [task.grant, task.start_effect("a", ASSESS).grant, task.start_effect("b", wire).grant]
+    assert [claims(grant)["aud"] for grant in grants] == ["tools", "tools", "https://bank.example"]
+    with GrantVerifier(gateway.url, audience="https://bank.example") as bank:
+        assert bank.verify(grants[2], scope=[], any_action=True).effect_key == "b"
+        with pytest.raises(InvalidGrant):
+            bank.verify(grants[1], scope=[], any_action=True)
+    with denied("policy_data_invalid"):
+        task.start_effect("c", {"name": "wires.twice"})
+    gateway.add_policy_data(actions={"*.twice": {"audience": ["crm"]}})
+    with denied("policy_data_invalid"):
+        task.start_effect("c", ASSESS)
