@@ -2,6 +2,7 @@
 
 from gateway.client._changes import Frozen
 from gateway.client._client import AsyncClient, Client
+from gateway.client._client_credentials import ClientCredentials
 from gateway.client._effects import EffectContext
 from gateway.client._errors import EffectFailed, ResultNotStored, SchemaMismatch
 from gateway.client._history import atrim_history, trim_history
@@ -9,6 +10,7 @@ from gateway.client._placeholders import PlaceholderWarning, find_placeholders
 from gateway.client._schema import Schema
 from gateway.client._secrets import Secrets, Vault
 from gateway.client._task import AsyncTask, Task
+from gateway.client._token_file import TokenFile
 from gateway.model.errors import (
     ConfigurationError,
     Conflict,
@@ -66,6 +68,7 @@ __all__ = [
     "Attached",
     "Checkpoint",
     "Client",
+    "ClientCredentials",
     "ConfigurationError",
     "Conflict",
     "Continued",
@@ -112,6 +115,7 @@ __all__ = [
     "TaskEvent",
     "TaskSummary",
     "TaskView",
+    "TokenFile",
     "TokenSpent",
     "TokenStale",
     "TooLarge",

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from gateway import Client
+from gateway import Client, TokenFile
 from gateway.model.encoding import decoded_text, visible
 from gateway.model.errors import ConfigurationError, Denied, GatewayError, InvalidValue, TooLarge
 from gateway.model.limits import MIB
@@ -132,11 +132,11 @@ class Connection:
         return Path(self.config or _variable("GATEWAY_CONFIG") or ".").absolute()
 
     def identity(self) -> str:
-        return self._identity
+        return self._identity() if callable(self._identity) else self._identity
 
     @functools.cached_property
-    def _identity(self) -> str:
-        """Read once, since the file may be a pipe."""
+    def _identity(self) -> str | TokenFile:
+        """A file may be rotated while a command runs. A pipe can be read only once."""
         if self.token is not None and self.token_file:
             raise InvalidValue("--token and --token-file are both given; give one")
         token, file = self.token, self.token_file
@@ -147,6 +147,8 @@ class Connection:
                 "this command needs an identity; give --token, --token-file or GATEWAY_TOKEN. "
                 "`gateway identity issue` makes one"
             )
+        if token is None and file and str(file) != "-" and file.is_file():
+            return TokenFile(file)
         token = read_text(file) if token is None and file else str(token).strip()
         if not (token.isascii() and token.isprintable() and token.count(".") == 2 and " " not in token):
             raise InvalidValue("the token is not a JWT; give what `gateway identity issue` or your issuer printed")
@@ -155,13 +157,13 @@ class Connection:
     def client(self) -> Client:
         """Use it in `with`. With no URL, the folder's gateway runs in this process."""
         if self.remote:
-            return Client(self.remote, self.identity(), ca=self.ca or _path_variable("GATEWAY_CA"))
+            return Client(self.remote, self._identity, ca=self.ca or _path_variable("GATEWAY_CA"))
         if not has_settings(self.config):
             raise ConfigurationError(
                 f"there is no gateway.toml in {self.local}; give --url for a server, "
                 "--config for another folder, or run `gateway init`"
             )
-        return Client.local(self.local, self.identity())
+        return Client.local(self.local, self._identity)
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:

@@ -39,7 +39,7 @@ class BaseClient(Holding[T], Reading, Steering):
         secrets: Secrets | None = None,
         on_redaction: RedactionListener | None = None,
     ) -> None:
-        """`token` is an identity JWT, or a function that returns one and is called for every request.
+        """`token` is an identity JWT, a `TokenFile`, `ClientCredentials`, or a function to call for each request.
 
         `timeout` is in seconds, for each attempt. `ca` is a PEM file of authorities to trust, or an SSLContext.
         `on_redaction(task_id, redactions)` hears of every secret that this client or the gateway left out.

@@ -1,12 +1,13 @@
 """Where a client's identity token comes from, and how one that the gateway refuses is replaced."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import SecretStr
 
-from gateway.client._flows import Flow, Runtime
+from gateway.client._flows import THREADS, Flow, Runtime, run_blocking
 from gateway.model import jsonvalue
 from gateway.model.encoding import from_b64url
 from gateway.model.errors import InvalidValue, Unauthenticated
@@ -15,6 +16,19 @@ TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 Renewal = Callable[[], TokenSource | Awaitable[TokenSource] | None]
 
 _TOKEN = re.compile(r"[!-~]+")
+_JWT = re.compile(r"[\w=-]+\.[\w=-]+\.[\w=-]+", re.ASCII)
+
+
+class ManagedToken(ABC):
+    """A token function that a client can also wait for without blocking its event loop, and tell of a refusal."""
+
+    def __call__(self) -> str:
+        """The current token. This may block."""
+        return run_blocking(self._token(THREADS, None))
+
+    @abstractmethod
+    def _token(self, runtime: Runtime, refused: str | None) -> Flow[str]:
+        """The current token: if possible, not the one that the gateway has just `refused`."""
 
 
 class Credentials:
@@ -29,8 +43,8 @@ class Credentials:
         """A client's function may give another user's token for each request, but a task has one holder."""
         return self if self._one_identity or not callable(self._source) else type(self)(self._source, one_identity=True)
 
-    def token(self) -> Flow[str]:
-        token = yield from _token_from(self._source)
+    def token(self, runtime: Runtime) -> Flow[str]:
+        token = yield from _token_from(self._source, runtime)
         if self._one_identity:
             self._first = self._first or token
             _require_same_identity(self._first, token)
@@ -38,11 +52,11 @@ class Credentials:
 
     def replacement(self, refused: str, runtime: Runtime) -> Flow[str | None]:
         """Another token for the same identity, if there is one."""
-        token = yield from _token_from(self._source)  # another thread may have renewed it already
+        token = yield from _token_from(self._source, runtime, refused)  # another thread may have renewed it already
         source, renew = self._source, self._renew
         if token == refused and renew is not None:
             source = (yield runtime.invoke(lambda _: renew(), None)) or source
-            token = yield from _token_from(source)
+            token = yield from _token_from(source, runtime, refused)
         if token == refused:
             return None
         _require_same_identity(refused, token)
@@ -59,7 +73,13 @@ def unverified_claims(token: str) -> dict[str, Any]:
     return claims if isinstance(claims, dict) else {}
 
 
-def _token_from(source: TokenSource) -> Flow[str]:
+def looks_like_jwt(text: str) -> bool:
+    return _JWT.fullmatch(text) is not None
+
+
+def _token_from(source: TokenSource, runtime: Runtime, refused: str | None = None) -> Flow[str]:
+    if isinstance(source, ManagedToken):
+        return (yield from source._token(runtime, refused))
     token = (yield source()) if callable(source) else source
     if isinstance(token, SecretStr):
         token = token.get_secret_value()

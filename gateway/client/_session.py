@@ -139,11 +139,11 @@ class Session:
             yield self.runtime.sleep(max(next(pauses), retryable.retry_after))
 
     def _attempt(self, call: Call) -> Flow[Any]:
-        token = yield from self.credentials.token()
+        token = yield from _before_sending(self.credentials.token(self.runtime))
         try:
             return (yield self.transport.send(call, token))
         except Unauthenticated:  # the gateway did nothing, so any call may be repeated
-            fresh = yield from self.credentials.replacement(token, self.runtime)
+            fresh = yield from _before_sending(self.credentials.replacement(token, self.runtime))
             if fresh is None:
                 raise
         return (yield self.transport.send(call, fresh))
@@ -153,6 +153,14 @@ def check_id(kind: str, value: Any) -> None:
     pattern, rule = _NAME if kind in ("task", "key") else _ID
     if type(value) is not str or not pattern.fullmatch(value):
         raise InvalidValue(f"the {'effect key' if kind == 'key' else kind + ' id'} must be a str, {rule}")
+
+
+def _before_sending(flow: Flow[R]) -> Flow[R]:
+    """While an identity provider is away the gateway has done nothing, so any call may be tried again."""
+    try:
+        return (yield from flow)
+    except Unavailable as error:
+        raise RetryableError(error, maybe_applied=False) from None
 
 
 def _listed(value: Any) -> Any:

@@ -59,7 +59,7 @@ class _Http:
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5)),
             "follow_redirects": False,
             "trust_env": may_use_proxy(self.where),
-            "verify": _trust(ca, address.scheme, may_use_proxy(self.where)),
+            "verify": ssl_context(ca, address.scheme, may_use_proxy(self.where)),
             # Shorter than servers keep an idle connection, so that no call is written to one that is closing.
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=4),
         }
@@ -269,7 +269,7 @@ def _address(url: str) -> httpx.URL:
     return address
 
 
-def _trust(ca: Trust, scheme: str, trust_env: bool) -> ssl.SSLContext:
+def ssl_context(ca: Trust, scheme: str, trust_env: bool) -> ssl.SSLContext:
     if isinstance(ca, ssl.SSLContext):
         return ca
     if ca is not None:

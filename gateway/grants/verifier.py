@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
+from gateway.grants.bearer import BearerIdentity
 from gateway.grants.errors import GrantMismatch, GrantUnverifiable, InvalidGrant
 from gateway.grants.keys import KeySource, gateway_url, key_cache
 from gateway.identity import jws
@@ -33,8 +34,8 @@ _NOT_GIVEN: Any = object()
 class GrantVerifier:
     """Thread-safe; make one and keep it.
 
-    With `identity`, the tool server's own JWT or a function that returns it, each grant is also confirmed with the
-    gateway at `url`, which defaults to `keys` if that is a URL.
+    With `identity` (the tool server's own JWT, a `TokenFile`, `ClientCredentials` or a function), each grant is also
+    confirmed with the gateway at `url`, which defaults to `keys` if that is a URL.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class GrantVerifier:
             raise ConfigurationError("url is for introspection, which needs the tool server's own JWT; pass identity")
         self._audience = audience
         self._tenant = tenant
-        self._identity = identity
+        self._identity = None if identity is None else BearerIdentity(identity)
         self._leeway = leeway
         self._clock = clock
         self._client = JsonClient(self._url, Path(ca_file) if ca_file else None, timeout) if self._url else None
@@ -125,14 +126,12 @@ class GrantVerifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _introspect(self, token: str, identity: str | Callable[[], str]) -> None:
+    def _introspect(self, token: str, identity: BearerIdentity) -> None:
         assert self._client is not None
         try:
-            bearer = (identity if isinstance(identity, str) else identity()).strip()
-        except Exception as error:
-            raise GrantUnverifiable("the tool server could not get its own identity token; check its issuer") from error
-        try:
-            answer = self._client.request(f"{self._url}/v1/grants/introspect", {"token": token}, bearer)
+            answer = self._client.request(f"{self._url}/v1/grants/introspect", {"token": token}, auth=identity)
+        except GrantUnverifiable:
+            raise
         except Unavailable as error:
             raise GrantUnverifiable(
                 f"the grant could not be confirmed: {error}; check the gateway and the tool server's own identity token"

@@ -7,7 +7,7 @@ import pickle
 import pytest
 from langgraph.types import interrupt
 
-from gateway import Denied, Fenced, Gone, InvalidValue, NotFound, Unauthenticated
+from gateway import Denied, Fenced, Gone, InvalidValue, NotFound, TokenFile, Unauthenticated
 from gateway.integrations.langgraph import GatewaySaver
 from tests.integrations.langgraph.support import THREAD, DeltaLog, chain, on, says
 
@@ -86,6 +86,14 @@ def test_an_operators_rewind_takes_effect_on_the_next_run_even_inside_a_subgraph
 def shared(gateway, client):
     tokens = {user: gateway.identity("agent", on_behalf_of=user) for user in ("alice", "bob")}
     return GatewaySaver(client, identity=lambda config: tokens[config["configurable"]["user"]]), tokens
+
+
+def test_identity_may_give_a_token_file(gateway, shared, driven, tmp_path):
+    saver, tokens = shared
+    (tmp_path / "token").write_text(tokens["alice"])
+    tokens["alice"] = TokenFile(tmp_path / "token")
+    assert driven(chain(saver)).invoke({"log": []}, on(user="alice")) == {"log": ["a", "b"]}
+    assert gateway.operator().view("t").owner.on_behalf_of == "alice"
 
 
 def test_one_user_cannot_open_anothers_thread(shared, driven):
