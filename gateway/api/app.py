@@ -4,6 +4,7 @@ from fastapi import FastAPI, Request, Response
 
 from gateway.api import openapi, problems
 from gateway.api.endpoints import PRIVATE, Admission, Endpoint, json_response
+from gateway.api.introspection import IntrospectionEndpoint
 from gateway.api.metrics import CONTENT_TYPE, Metrics
 from gateway.api.observing import Observing
 from gateway.api.rate_limits import RateLimiter
@@ -25,7 +26,8 @@ def create_app(service: Service, metrics: Metrics | None = None, limiter: RateLi
     app.add_middleware(Observing, metrics=counted, proxies=settings.trusted_proxies)
     admission = Admission(service, limiter or RateLimiter.from_settings(settings))
     for name, route in ROUTES.items():
-        app.router.add_route(route.path, Endpoint(admission, name, route), [route.method], name)  # type: ignore[arg-type]
+        endpoint = (IntrospectionEndpoint if name == "introspect" else Endpoint)(admission, name, route)
+        app.router.add_route(route.path, endpoint, [route.method], name)  # type: ignore[arg-type]
 
     # These run in FastAPI's own threads, so they answer while every thread of the API is busy.
     def public_keys(_: Request) -> Response:

@@ -70,16 +70,24 @@ class Endpoint:
         self._route = route
         self._takes_body = route.request is not None and route.method != "GET"
         state_bytes = admission.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
-        self._body_limit = state_bytes + _CARRY_EFFECTS.get(name, 0) + limits.SMALL_BODY_BYTES
+        self.body_limit = state_bytes + _CARRY_EFFECTS.get(name, 0) + limits.SMALL_BODY_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, visit = Request(scope, receive), visit_of(scope)
-        visit.route = self._name
-        token = _bearer(request)
-        visit.tenant = (await self._admission.admit(token)).tenant
-        body = await _body(request, self._body_limit) if self._takes_body else bytearray()
-        response = await self._admission.in_thread(self._answer, request, token, body)
+        visit_of(scope).route = self._name
+        response = await self.respond(Request(scope, receive))
         await response(scope, receive, send)
+
+    async def respond(self, request: Request) -> Response:
+        token = bearer(request)
+        await self.admit(request, token)
+        body = await read_body(request, self.body_limit) if self._takes_body else bytearray()
+        return await self.answer(request, token, body)
+
+    async def admit(self, request: Request, token: str) -> None:
+        visit_of(request.scope).tenant = (await self._admission.admit(token)).tenant
+
+    async def answer(self, request: Request, token: str, body: bytearray) -> Response:
+        return await self._admission.in_thread(self._answer, request, token, body)
 
     def _answer(self, request: Request, token: str, body: bytearray) -> Response:
         name, route, caller = self._name, self._route, self._admission.authenticate(token)
@@ -119,14 +127,20 @@ def _with_large_state(answer: dict[str, Any]) -> Response:
     return StreamingResponse(pieces(), headers=PRIVATE | length, media_type="application/json")
 
 
-def _bearer(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
-    if scheme.lower() != "bearer" or not token:
+def authorization(request: Request) -> tuple[str, str]:
+    """The header's scheme in lower case, and its credentials."""
+    scheme, _, credentials = request.headers.get("authorization", "").strip().partition(" ")
+    return scheme.lower(), credentials
+
+
+def bearer(request: Request) -> str:
+    scheme, token = authorization(request)
+    if scheme != "bearer" or not token:
         raise Unauthenticated("the request has no identity; send `Authorization: Bearer` and an identity JWT")
     return token
 
 
-async def _body(request: Request, limit: int) -> bytearray:
+async def read_body(request: Request, limit: int) -> bytearray:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)

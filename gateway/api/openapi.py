@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from gateway.api.introspection import FORM
 from gateway.model.errors import Reason
 from gateway.model.requests import TASK_ID_PATTERN
 from gateway.model.routes import RETRIED_BY_KEY, ROUTES, Route
@@ -18,6 +19,12 @@ _IDEMPOTENCY_KEY = {
     "in": "header",
     "description": "A retry with the same key gets the first call's answer, and changes nothing more.",
     "schema": {"type": "string", "maxLength": 255},
+}
+_INTROSPECTION_FORM = {
+    "description": "RFC 7662. The identity JWT may also come as client_secret, or as the password of HTTP Basic.",
+    "type": "object",
+    "required": ["token"],
+    "properties": {name: {"type": "string"} for name in ("token", "token_type_hint", "client_id", "client_secret")},
 }
 _OPEN_ROUTES = {
     "/.well-known/jwks.json": "The gateway's public keys",
@@ -88,7 +95,10 @@ def _operation(name: str, route: Route) -> dict[str, Any]:
         ]
     elif route.request:
         required = any(field.is_required() for field in route.request.model_fields.values()) or name == "save"
-        operation["requestBody"] = {"required": required} | _content(route.request)
+        body = _content(route.request)
+        if name == "introspect":
+            body["content"][FORM] = {"schema": _INTROSPECTION_FORM}
+        operation["requestBody"] = {"required": required} | body
     return operation
 
 

@@ -130,6 +130,19 @@ class Introspection(Response):
     audience: str | None = None
     effect_key: str | None = None
     action_digest: str | None = None
+    idempotency_key: str | None = None
+    tenant: str | None = None
+    # As RFC 7662 and the grant's claims name them.
+    token_type: str | None = None
+    scope: str | None = None
+    iss: str | None = None
+    aud: str | None = None
+    jti: str | None = None
+    iat: int | None = None
+    exp: int | None = None
+    sub: str | None = None
+    sub_iss: str | None = None
+    act: dict[str, Any] | None = None
 
 
 class Approval(Response):

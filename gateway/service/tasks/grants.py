@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gateway.identity.tokens import GrantClaims, read_grant
+from gateway.identity.claims import delegation_claims
+from gateway.identity.tokens import GrantClaims, read_grant, token_issuer
 from gateway.model.errors import Unauthenticated
 from gateway.model.requests import Presented
 from gateway.service.core import ledger
@@ -18,9 +19,23 @@ def introspect(work: UnitOfWork, ask: Presented) -> dict[str, Any]:
         return {"active": False}
     if not _stands(work, grant):
         return {"active": False}
-    return {"active": True} | grant.model_dump(
-        include={"task", "epoch", "scopes", "audience", "effect_key", "action_digest"}
-    )
+    own = {"tenant", "task", "epoch", "scopes", "audience", "effect_key", "action_digest", "idempotency_key"}
+    return {"active": True} | grant.model_dump(include=own) | _standard_members(grant, work.context.keys.deployment)
+
+
+def _standard_members(grant: GrantClaims, deployment: str) -> dict[str, Any]:
+    """What RFC 7662 names, and whose subject `sub` is. Each is the grant's claim of the same name, if it has one."""
+    return {
+        "token_type": "Bearer",
+        "scope": " ".join(grant.scopes),
+        "iss": token_issuer(deployment),
+        "aud": grant.audience,
+        "jti": grant.id,
+        "iat": grant.issued_at,
+        "exp": grant.expires_at,
+        "sub_iss": grant.holder.issuer,
+        **delegation_claims(grant.holder, grant.earlier_actors),
+    }
 
 
 def _stands(work: UnitOfWork, grant: GrantClaims) -> bool:
