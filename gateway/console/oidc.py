@@ -45,7 +45,7 @@ class Provider:
             "client_id": self.settings.client_id,
             "redirect_uri": self._redirect_uri(origin),
             "scope": " ".join(dict.fromkeys(["openid", *self.settings.scopes])),
-            "state": self._secret(attempt, "state"),
+            "state": self.state(attempt),
             "nonce": self._secret(attempt, "nonce"),
             "code_challenge": b64url(hashlib.sha256(self._secret(attempt, "verifier").encode()).digest()),
             "code_challenge_method": "S256",
@@ -53,8 +53,11 @@ class Provider:
         url = self._discovered().authorization
         return f"{url}{'&' if '?' in url else '?'}{urlencode(query)}"
 
+    def state(self, attempt: str) -> str:
+        return self._secret(attempt, "state")
+
     def finish(self, attempt: str, origin: str, answer: dict[str, str]) -> Caller:
-        if not attempt or not same(answer.get("state", ""), self._secret(attempt, "state")):
+        if not attempt or not same(answer.get("state", ""), self.state(attempt)):
             raise Unauthenticated("this sign-in did not begin in this browser, or took too long; sign in again")
         if answer.get("iss", self._issuer.issuer) != self._issuer.issuer:
             raise Unauthenticated("the answer is from another identity provider; sign in again")
@@ -84,6 +87,8 @@ class Provider:
             "redirect_uri": self._redirect_uri(origin),
             "code_verifier": self._secret(attempt, "verifier"),
         }
+        if resource := self.settings.parameters.get("resource"):  # RFC 8707: else the token may be for userinfo alone
+            form["resource"] = resource
         auth = (quote_plus(client_id), quote_plus(secret)) if secret and endpoints.basic else None
         if auth is None:
             form |= {"client_id": client_id} | ({"client_secret": secret} if secret else {})

@@ -14,7 +14,8 @@ from gateway.service.service import Service
 
 log = logging.getLogger("gateway.console")
 
-_ATTEMPT_COOKIE = "gateway-sign-in"
+_ATTEMPT_PREFIX = "gateway-sign-in-"
+_MOST_ATTEMPTS = 5
 _ATTEMPT_SECONDS = 600
 
 
@@ -31,21 +32,26 @@ class SignIn:
         return visitor.page("sign_in", next=own_page(visitor.query("next")), **ways)
 
     def leave_for_provider(self, visitor: Visitor) -> Response:
-        attempt = secrets.token_urlsafe(32)
-        response = visitor.redirect(self._provider(visitor).authorization_url(attempt, visitor.origin))
+        provider, attempt = self._provider(visitor), secrets.token_urlsafe(32)
+        response = visitor.redirect(provider.authorization_url(attempt, visitor.origin))
+        # Abandoned attempts must not grow the browser's requests until a proxy refuses them.
+        for oldest in visitor.cookies_named(_ATTEMPT_PREFIX)[: 1 - _MOST_ATTEMPTS]:
+            visitor.set_cookie(response, oldest, "", 0)
         target = own_page(visitor.query("next")).encode().hex()
-        visitor.set_cookie(response, _ATTEMPT_COOKIE, f"{attempt}.{target}", _ATTEMPT_SECONDS)
+        visitor.set_cookie(response, _attempt_cookie(provider.state(attempt)), f"{attempt}.{target}", _ATTEMPT_SECONDS)
         return response
 
     def return_from_provider(self, visitor: Visitor) -> Response:
-        attempt, _, target = visitor.cookie(_ATTEMPT_COOKIE).partition(".")
-        caller = self._provider(visitor).finish(attempt, visitor.origin, dict(visitor.request.query_params))
+        answer = dict(visitor.request.query_params)
+        cookie = _attempt_cookie(answer.get("state", ""))
+        attempt, _, target = visitor.cookie(cookie).partition(".")
+        caller = self._provider(visitor).finish(attempt, visitor.origin, answer)
         try:
             target = bytes.fromhex(target).decode()
         except ValueError:
             target = ""
-        response = _admit(visitor, caller, target)
-        visitor.set_cookie(response, _ATTEMPT_COOKIE, "", 0)
+        response = _admit(visitor, caller, target, keep_forms=True)
+        visitor.set_cookie(response, cookie, "", 0)
         return response
 
     def _provider(self, visitor: Visitor) -> Provider:
@@ -68,11 +74,20 @@ def sign_out(visitor: Visitor) -> Response:
     return response
 
 
-def _admit(visitor: Visitor, caller: Caller, target: str | None) -> Response:
+def _attempt_cookie(state: str) -> str:
+    """Each attempt has a cookie of its own, so that one tab's does not replace another's."""
+    return _ATTEMPT_PREFIX + state[:12]
+
+
+def _admit(visitor: Visitor, caller: Caller, target: str | None, *, keep_forms: bool = False) -> Response:
+    """With `keep_forms`, pages that the same person has open in other tabs go on working in the new session."""
     context = visitor.service.context
     if visitor.caller is not None:
         sessions.end(context, visitor.cookie(SESSION_COOKIE))
     response = visitor.redirect(own_page(target))
-    visitor.set_cookie(response, SESSION_COOKIE, sessions.begin(context, caller))
+    session, before = sessions.begin(context, caller), visitor.caller
+    visitor.set_cookie(response, SESSION_COOKIE, session)
+    if keep_forms and before is not None and (before.identity, before.tenant) == (caller.identity, caller.tenant):
+        visitor.carry_forms_over(response, session)
     log.info("%r of %r signed in to tenant %r", caller.identity.subject, caller.identity.issuer, caller.tenant)
     return response

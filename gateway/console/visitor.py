@@ -23,6 +23,7 @@ from gateway.service.service import Service
 HOME = "/console/"
 SESSION_COOKIE = "gateway-session"
 
+_FORMS_COOKIE = "gateway-forms"
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?")
 _OWN_PAGE = re.compile(r"/console/(tasks[A-Za-z0-9._:@/?=&%-]{0,600})?")
 
@@ -119,6 +120,15 @@ class Visitor:
     def cookie(self, name: str) -> str:
         return self.request.cookies.get(self._cookie_name(name), "")
 
+    def cookies_named(self, prefix: str) -> list[str]:
+        """The names that start so, oldest first, as browsers send them."""
+        pattern = re.compile(rf"{re.escape(self._cookie_name(prefix))}([A-Za-z0-9_-]+)")
+        return [prefix + found[1] for name in self.request.cookies if (found := pattern.fullmatch(name))]
+
+    def carry_forms_over(self, response: Response, session: str) -> None:
+        """Have a new session use this one's form token. The cookie that says so is of no use with any other session."""
+        self.set_cookie(response, _FORMS_COOKIE, f"{self._csrf}.{derived(session, f'forms {self._csrf}')}")
+
     def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
         """Lax, since people arrive by links and from their identity provider. No GET changes a task."""
         secure = self.origin.startswith("https:")
@@ -133,4 +143,6 @@ class Visitor:
 
     @property
     def _csrf(self) -> str:
-        return derived(self.cookie(SESSION_COOKIE), "csrf")
+        session = self.cookie(SESSION_COOKIE)
+        carried, _, mac = self.cookie(_FORMS_COOKIE).partition(".")
+        return carried if same(mac, derived(session, f"forms {carried}")) else derived(session, "csrf")

@@ -8,7 +8,7 @@ from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.testing import TemporaryGateway
 from tests.console.provider import LoginProvider
-from tests.console.support import reconfigure
+from tests.console.support import declare, reconfigure
 from tests.programs import program
 
 
@@ -81,6 +81,41 @@ def test_a_code_is_of_no_use_in_another_browser(both, provider, visitor, plain):
     provider.answer = {"code": dict(parse_qsl(urlsplit(callback).query))["code"]}  # with its own state, PKCE stops it
     assert "answered 400" in other.get(callback_for(other)).text
     assert not other.is_signed_in()
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_sign_ins_in_one_browser_both_work(provider, visitor, order):
+    pages = ["/console/tasks/a", "/console/tasks/b"]
+    callbacks = [callback_for(visitor, f"/console/sign-in/sso?next={page}") for page in pages]
+    assert [visitor.get(callbacks[tab]).headers["location"] for tab in order] == [pages[tab] for tab in order]
+    assert visitor.is_signed_in()
+    assert [name for name in visitor.cookies if "sign-in" in name] == []
+
+
+def test_only_the_newest_five_attempts_are_kept(provider, visitor):
+    callbacks = [callback_for(visitor) for _ in range(7)]
+    assert [visitor.get(callback).status_code for callback in callbacks] == [401] * 2 + [303] * 5
+
+
+@pytest.mark.parametrize(("second", "status"), [("person-1", 303), ("person-2", 403)])
+def test_an_open_page_outlives_a_sign_in_by_the_same_person_only(both, provider, visitor, second, status):
+    declare(both[0], task=second)
+    visitor.get(callback_for(visitor))
+    form, old_session = visitor.hidden(f"/console/tasks/{second}"), visitor.cookies["gateway-session"]
+    provider.access_claims = {"sub": second}
+    for _ in range(2):
+        visitor.get(callback_for(visitor))
+    assert visitor.cookies["gateway-session"] != old_session
+    assert visitor.submit("approve", form, task=second).status_code == status
+
+
+def test_a_carried_form_token_ends_with_its_session(provider, visitor):
+    for _ in range(2):
+        visitor.get(callback_for(visitor))
+    form = visitor.hidden("/console/tasks")
+    assert visitor.post("/console/sign-out", data=form).status_code == 303
+    visitor.get(callback_for(visitor))
+    assert visitor.post("/console/sign-out", data=form).status_code == 403
 
 
 def test_sign_in_never_leads_to_another_site(provider, visitor):
