@@ -84,7 +84,14 @@ valid_approvals(action) := [approval |
 	approval.revoked == false
 	is_null(approval.approver.on_behalf_of)
 	caller.outsider(approval.approver.subject)
+	_signed_enough(action, approval)
 ]
+
+_signed_enough(action, approval) if {
+	approval.signed == true
+} else if {
+	not flagged(action, "signed_approvals")
+}
 
 approvers(action) := count({lower(approval.approver.subject) | some approval in valid_approvals(action)})
 
@@ -141,12 +148,16 @@ obstacles(action) := _missing_approvals(action) | _missing_scopes(action)
 _missing_approvals(action) := {{
 	"code": "approval_required",
 	"message": sprintf(
-		"%s has %d of the %d approvals it needs; ask an approver to approve the action with digest %s",
-		[action.name, approvers(action), approvals_required(action), action.digest],
+		"%s has %d of the %d %s it needs; ask an approver to approve the action with digest %s",
+		[action.name, approvers(action), approvals_required(action), _kind(action), action.digest],
 	),
 } |
 	not approved(action)
 }
+
+_kind(action) := "signed approvals" if {
+	flagged(action, "signed_approvals")
+} else := "approvals"
 
 _missing_scopes(action) := {{
 	"code": "scope_missing",

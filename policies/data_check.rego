@@ -33,7 +33,7 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 	candidate == rule
 	fields := concat(", ", [
 		"scope and audience (one word each)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
-		"once_per_family, operator_settles and idempotent (true or false)",
+		"once_per_family, operator_settles, idempotent and signed_approvals (true or false)",
 	])
 }
 
@@ -83,7 +83,10 @@ _sound_escrow if {
 	}
 }
 
-_fields := {"scope", "audience", "approvals", "tiers", "once_per_family", "operator_settles", "idempotent"}
+_fields := {
+	"scope", "audience", "approvals", "tiers",
+	"once_per_family", "operator_settles", "idempotent", "signed_approvals",
+}
 
 _sound(rule) if {
 	is_object(rule)
@@ -98,6 +101,7 @@ _sound(rule) if {
 	is_boolean(object.get(rule, "once_per_family", false))
 	is_boolean(object.get(rule, "operator_settles", false))
 	is_boolean(object.get(rule, "idempotent", false))
+	is_boolean(object.get(rule, "signed_approvals", false))
 	tiers := object.get(rule, "tiers", [])
 	is_array(tiers)
 	every tier in tiers {

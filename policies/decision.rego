@@ -17,7 +17,8 @@ import data.gateway.resume
 decision := object.union_n([
 	_answer,
 	{"escrow": terms | terms := escrow.terms},
-	{"audience": min(named) | input.operation == "effect"; named := actions.audiences(input.action)},
+	{"audience": _audience | input.operation == "effect"},
+	{"signed_approvals": _signed_approvals | input.operation == "effect"},
 ])
 
 _answer := {
@@ -123,12 +124,19 @@ _idempotent if {
 	actions.idempotent(input.action)
 }
 
-_needs[action.digest] := {
-	"scopes": actions.scopes(action),
-	"approvals_required": actions.approvals_required(action),
-	"approvals_valid": actions.approvers(action),
-	"why": actions.why(action),
-} if {
+_audience := min(actions.audiences(input.action))
+
+_signed_approvals := actions.approvals_required(input.action) if actions.flagged(input.action, "signed_approvals")
+
+_needs[action.digest] := object.union(
+	{
+		"scopes": actions.scopes(action),
+		"approvals_required": actions.approvals_required(action),
+		"approvals_valid": actions.approvers(action),
+		"why": actions.why(action),
+	},
+	{"signed_approvals": true | actions.flagged(action, "signed_approvals")},
+) if {
 	input.operation == "view"
 	some action in input.actions
 }

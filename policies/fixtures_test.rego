@@ -122,6 +122,7 @@ _facts := {
 	"create": {"task": null, "claimed": claimed, "request": {"task_id": "task-1", "scopes": []}},
 	"view": {"actions": []},
 	"approve": {"action": payment(5, [])},
+	"remove_passkey": {"task": null, "request": {"passkey": null}},
 	"list_tasks": {"task": null, "request": {"own_only": true}},
 }
 
@@ -177,5 +178,5 @@ _codes(result) := {reason.code | some reason in result.reasons} & {
 	"checkpoint_superseded", "checkpoint_too_old", "delegated_approver", "identity_revoked", "input_incomplete",
 	"not_owner", "operation_unknown", "policy_data_invalid", "redacted_argument", "resource_changed",
 	"resource_unverified", "role_missing", "scope_exceeded", "scope_missing", "self_approval", "task_closed",
-	"task_paused",
+	"task_paused", "signature_required",
 }

@@ -1,6 +1,7 @@
 # Every call that releases no state and starts no effect. Add your own `deny` rules to this package.
 package gateway.manage
 
+import data.gateway.actions
 import data.gateway.caller
 
 # By operation: the roles that may do it. `owner` is the task's owner, and `anyone` any identity of the tenant.
@@ -30,6 +31,10 @@ who_may := {
 	"revoke": {"operator"},
 	"reinstate": {"operator"},
 	"list_revocations": {"operator", "auditor"},
+	"enrol_passkey": {"approver"},
+	"confirm_passkey": {"approver", "operator"},
+	"remove_passkey": {"approver", "operator"},
+	"list_passkeys": {"approver", "operator", "auditor"},
 	"acknowledge_restore": {"operator"},
 	"publish": {"publisher", "operator"},
 	"export": {"auditor"},
@@ -95,6 +100,25 @@ deny contains {
 }
 
 deny contains {
+	"code": "signature_required",
+	"message": "only an approval that is signed with a passkey counts for this action; approve it in the console",
+} if {
+	input.operation == "approve"
+	actions.flagged(input.action, "signed_approvals")
+	not _signed
+}
+
+deny contains {
+	"code": "role_missing",
+	"message": "removing another person's passkey needs the operator role; ask an operator, or its owner",
+} if {
+	input.operation == "remove_passkey"
+	_permitted
+	not caller.operates
+	not _own_passkey
+}
+
+deny contains {
 	"code": "redacted_argument",
 	"message": "part of this action was redacted, so nobody can see what they approve; the agent must declare it anew",
 } if {
@@ -156,6 +180,17 @@ _may_list if {
 _independent if caller.outsider(input.caller.subject)
 
 _in_person if is_null(input.caller.on_behalf_of)
+
+_signed if input.request.signed == true
+
+_own_passkey if {
+	_in_person
+	input.request.passkey.owner.issuer == input.caller.issuer
+	input.request.passkey.owner.subject == input.caller.subject
+}
+
+# The gateway goes on to say that there is no such passkey.
+_own_passkey if is_null(input.request.passkey)
 
 _on_course if input.checkpoint.abandoned == false
 

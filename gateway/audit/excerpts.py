@@ -7,6 +7,7 @@ the task up to the export. That many different events, all naming it and none la
 
 from gateway.audit.failures import EXPORT_AGAIN, VerificationFailed
 from gateway.audit.heads import Head
+from gateway.audit.signatures import PASSKEY_EVENTS
 from gateway.model.events import Event
 
 
@@ -24,10 +25,12 @@ class TaskCheck:
         self._uncited: set[str] = set()
 
     def is_own(self, record: int, event: Event) -> bool:
-        """False for the decision, made on another task, that allowed this one to be forked from it."""
+        """False for the decision on another task that allowed this fork, and for the events of approvers' passkeys."""
         if record <= self._record:
             raise VerificationFailed(f"the event is repeated or out of order; {EXPORT_AGAIN}")
         self._record = record
+        if event.type in PASSKEY_EVENTS and event.task is None:
+            return False
         if event.task != self._task and event.type != "restore":
             if (event.type, event.operation, event.outcome) != ("decision", "fork", "allow"):
                 raise _failed("the event is not this task's")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from gateway.audit.authentic import (
     check_seal,
@@ -15,6 +16,7 @@ from gateway.audit.inputs import Inputs, read_inputs
 from gateway.audit.merkle import Frontier
 from gateway.audit.reading import Reader
 from gateway.audit.rules import Rules
+from gateway.audit.signatures import Signatures, check_decision_input
 from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
 from gateway.model.seal import Manifest
@@ -41,6 +43,7 @@ class LogSoFar:
         self.counts: Counter[str] = Counter()
         self.denials = 0
         self.restores: list[Restore] = []
+        self.signatures = Signatures(head)
         self._keys = keys
         self._rules = Rules(whole=whole)
         self._since = None if since is None else self._other_head(since, "since", "the earlier head")
@@ -56,7 +59,7 @@ class LogSoFar:
             if event.type == "save":
                 self._note_distrust(line["seal"]["signatures"][0]["keyid"], record)
             self.follow(record, event)
-            inputs = read_inputs(reader, line, event)
+            inputs = _inputs(reader, line, event)
             self._follow_since(expected)
         except VerificationFailed as failure:
             failure.record = record
@@ -71,13 +74,14 @@ class LogSoFar:
             self._note_distrust(line["seal"]["signatures"][0]["keyid"], line["record"])
         if keep_manifest:
             self.manifest = manifest
-        return line["record"], event, read_inputs(reader, line, event)
+        return line["record"], event, _inputs(reader, line, event)
 
     def follow(self, record: int, event: Event, *, own: bool = True) -> None:  # 4
-        if not own:
+        if own:
+            self._rules.check(event)
+        elif event.type == "decision":
             self._rules.admit(event)
-            return
-        self._rules.check(event)
+        self.signatures.check(record, event, self._rules.generation)  # 8
         if event.type == "restore":
             self._restore(event, record)
 
@@ -155,3 +159,9 @@ class LogSoFar:
                 "and no restore accounts for that; keep both files and report an incident"
             )
         return VerificationFailed(why, code="since")
+
+
+def _inputs(reader: Reader, line: dict[str, Any], event: Event) -> Inputs:
+    inputs = read_inputs(reader, line, event)  # 3
+    check_decision_input(event, inputs.text)  # 8
+    return inputs

@@ -11,6 +11,7 @@ from typing import Self
 
 from gateway.audit.report_page import Html, Tone, element, heading, joined, name, page, row, small, table, tags, text
 from gateway.audit.report_page import verdict as banner
+from gateway.audit.signatures import PASSKEY_EVENTS
 from gateway.audit.table import Table
 from gateway.audit.verifier import Summary
 from gateway.model.events import Event
@@ -118,7 +119,7 @@ class Report:
                 event,
                 joined(text(f"{_RECOVERIES[event.type]} "), element("code", text(about or ""))),
             )
-        elif event.type in _INTERVENTIONS or (event.type == "effect_outcome" and event.decision):
+        elif event.type in _INTERVENTIONS | PASSKEY_EVENTS or (event.type == "effect_outcome" and event.decision):
             what = f"settle as {event.outcome}" if event.type == "effect_outcome" else event.operation or event.type
             target = small(_person(event.target)) if event.target else Html("")
             self._list(
@@ -180,6 +181,8 @@ class Report:
             "Trusted keys": _lines(*trusted),
             "Signed head": _lines(*summary.note.splitlines()),
         }
+        if summary.passkeys:
+            facts["Passkeys that signed"] = _lines(*(f"{k.fingerprint} {k.owner.subject}" for k in summary.passkeys))
         if summary.manifest is not None:
             facts = {"Manifest": _lines(*summary.manifest.model_dump_json(indent=2).splitlines())} | facts
         pairs = (joined(element("dt", text(term)), element("dd", fact)) for term, fact in facts.items())
@@ -202,7 +205,8 @@ class Report:
             self._policies.popitem(last=False)
 
     def _keep_approver(self, event: Event) -> None:
-        markup = element("div", _person(event.actor), small(_time(event.time))).encode()
+        signed = text(", signed" if event.signature else "")
+        markup = element("div", _person(event.actor), signed, small(_time(event.time))).encode()
         start = self._spool.seek(0, 2)
         self._spool.write(markup)
         for approval in event.approvals or ():

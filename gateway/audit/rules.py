@@ -25,10 +25,13 @@ _OPERATIONS = {
     "delete": ("delete",),
     "revocation": ("revoke",),
     "reinstatement": ("reinstate",),
+    "passkey_enrolment": ("enrol_passkey",),
+    "passkey_confirmation": ("confirm_passkey",),
+    "passkey_removal": ("remove_passkey",),
     "publish": ("publish",),
 }
 _NEEDS_DECISION = {*_OPERATIONS, "steer"}
-_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delete"}
+_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delete", "passkey_removal"}
 _ONLY_THE_GATEWAY_DOES = {"undo", "effect_lost", "upgrade"}
 _SHARES_DECISION = {"save", "attach"}
 _REPAIRS = {"records_put_back", "ledger_put_back", "events_missing", "restored"}

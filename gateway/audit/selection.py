@@ -20,6 +20,7 @@ from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import unverified_head
 from gateway.audit.merkle import Tree, leaf_hash, root_of
 from gateway.audit.rules import DECISION_WINDOW
+from gateway.audit.signatures import PASSKEY_EVENTS
 from gateway.model.encoding import b64
 from gateway.model.events import Coverage
 
@@ -61,11 +62,13 @@ class TaskSelection:
         self._counted = array("Q")
         self._last: dict[str, Any] = {}
         self._forks: OrderedDict[str, int] = OrderedDict()
+        self._passkeys: dict[str, list[int]] = {}
+        self._signers: set[str] = set()
         self._ended = False
 
     def see(self, record: int, leaf: bytes) -> None:
         own, restore, fork = self._marks
-        if self._ended or not (own in leaf or restore in leaf or fork in leaf):
+        if self._ended or not (own in leaf or restore in leaf or fork in leaf or b'"type":"passkey_' in leaf):
             return
         try:
             event = orjson.loads(leaf)
@@ -79,6 +82,10 @@ class TaskSelection:
                 self._last = {name: event.get(name) for name in ("task_uid", "task_version")}
             if (source := self._forks.get(str(event.get("decision")))) is not None:
                 self.cited.add(source)
+            if "passkey" in event:
+                self._signers.add(str(event["passkey"]))
+        elif str(kind) in PASSKEY_EVENTS:
+            self._passkeys.setdefault(str(event.get("passkey")), []).append(record)
         elif kind == "decision" and event.get("outcome") == "allow":
             self._forks[event_id] = record
             if len(self._forks) > DECISION_WINDOW:
@@ -88,7 +95,9 @@ class TaskSelection:
         return Coverage(export=self._export, events=len(self._counted), **self._last)
 
     def records(self) -> Iterator[int]:
-        waiting = sorted(self.cited, reverse=True)
+        """The task's events, the decisions that they cite, and all events of the passkeys that signed any."""
+        of_passkeys = (record for signer in self._signers for record in self._passkeys.get(signer, ()))
+        waiting = sorted([*self.cited, *of_passkeys], reverse=True)
         for record in self._counted:
             while waiting and waiting[-1] < record:
                 yield waiting.pop()

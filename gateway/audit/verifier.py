@@ -8,6 +8,8 @@
 5. Restores cite authentic heads, and lead to the head's generation.
 6. The log extends the earlier head, if one is given.
 7. No key signed the head or a seal at a position from which it is marked as compromised.
+8. Each signed approval is by a confirmed passkey, and each start had those that it needed: see signatures.py.
+9. Each passkey that signed is among those given, if any are.
 
 Left to the caller: that the keys are the deployment's, the tenant the one asked for, and the head recent enough.
 """
@@ -25,12 +27,22 @@ from gateway.audit.format import BLOCK_SIZE
 from gateway.audit.heads import Head
 from gateway.audit.inputs import Inputs
 from gateway.audit.reading import Reader, head_note, read_lines
+from gateway.audit.signatures import TrustedPasskeys, UsedPasskey, require_trusted
 from gateway.model.errors import InvalidValue
 from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
 from gateway.model.seal import Manifest
 
-__all__ = ["NotEvidence", "Restore", "Summary", "VerificationFailed", "head_note", "read_lines", "verify"]
+__all__ = [
+    "NotEvidence",
+    "Restore",
+    "Summary",
+    "UsedPasskey",
+    "VerificationFailed",
+    "head_note",
+    "read_lines",
+    "verify",
+]
 
 _SIGNED_OR_LEFT_OUT = (
     "Either events were left out of this file or the log breaks a rule; export again, and if that fails too, "
@@ -55,6 +67,8 @@ class Summary:
     """Set if it is of one checkpoint."""
     last_time: str | None = None
     """When the last event in the file was logged."""
+    passkeys: tuple[UsedPasskey, ...] = ()
+    """Those that signed approvals. Unless `verify` was given their fingerprints, only the log says whose they are."""
 
     @property
     def tenant(self) -> str:
@@ -78,6 +92,7 @@ def verify(
     keys: PublicKeys,
     *,
     since: str | None = None,
+    passkeys: TrustedPasskeys | None = None,
     progress: Callable[[int, int], object] | None = None,
     on_event: Callable[[int, Event], object] | None = None,
     on_decision: Callable[[int, Event, Inputs], object] | None = None,
@@ -85,6 +100,7 @@ def verify(
     """Check an evidence file. Raises VerificationFailed at the first fault, or NotEvidence.
 
     `since` is an earlier signed head. `progress(done, total)` is called after each block of events.
+    `passkeys` maps subjects to their passkeys' fingerprints. With it, an approval signed by any other passkey fails.
     `on_event(record, event)` sees each event that passed; a later one can still fail the whole file.
     `on_decision(record, event, inputs)` also gets whatever the file holds of a decision's input and policy.
     """
@@ -110,9 +126,12 @@ def verify(
         reader.finish()
     if scope != "checkpoint":
         log.finish()
+    used = log.signatures.used()
+    if passkeys is not None:
+        require_trusted(used, passkeys)  # 9
     log.require_trusted_seals()
     found = dict(log.counts), log.denials, tuple(log.restores)
-    return Summary(head, header["head"], *found, task=task, manifest=log.manifest, last_time=last_time)
+    return Summary(head, header["head"], *found, task=task, manifest=log.manifest, last_time=last_time, passkeys=used)
 
 
 def _whole_log(reader: Reader, _: dict[str, Any], log: LogSoFar, progress: _Progress) -> Iterator[Read]:

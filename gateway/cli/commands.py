@@ -18,6 +18,7 @@ COMMANDS: dict[str, Command] = {
     "identity": Command("identity:app", START, "Issue identity tokens."),
     "task": Command("task:app", WORK, "Save, resume, look at and steer tasks."),
     "approval": Command("approval:app", WORK, "See pending actions, and approve or reject them."),
+    "passkey": Command("passkey:app", WORK, "List, confirm and remove approvers' passkeys."),
     "console": Command("console:app", WORK, "Sign in to the web console, and set up its webhook."),
     "effect": Command("effect:app", WORK, "Start, settle and list side effects."),
     "resource": Command("resource:app", WORK, "Publish the versions of what tasks depend on."),

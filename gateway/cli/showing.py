@@ -69,9 +69,12 @@ def pending_action(task: str, pending: PendingAction, objective: Any = None, *, 
     for reason in pending.why:
         field("policy", reason, err=err)
     field("digest", pending.digest, err=err)
-    field("approvals", f"{pending.approvals_valid} of {pending.approvals_required}", err=err)
+    how = ", each signed with a passkey in the console" if pending.signed_approvals else ""
+    field("approvals", f"{pending.approvals_valid} of {pending.approvals_required}{how}", err=err)
     for approval in pending.approvals:
-        field("", f"{approval.approval_id} by {who(approval.approver)}, until {when(approval.expires_at)}", err=err)
+        given = f"{approval.approval_id} by {who(approval.approver)}, until {when(approval.expires_at)}"
+        unsigned = " (does not count: no standing passkey signed it)" if pending.signed_approvals else ""
+        field("", given + (" (signed)" if approval.signed else unsigned), err=err)
     if pending.ran_in:
         others = f"{counted(len(pending.ran_in), 'task')}: {', '.join(pending.ran_in)}"
         say((f"  This exact action was already started in {others}", "bold yellow"), err=err)

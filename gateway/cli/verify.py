@@ -14,9 +14,11 @@ from gateway.audit.heads import MAX_NOTE_LENGTH
 from gateway.audit.report import Remark, Report, failure_page
 from gateway.audit.spreadsheet import Spreadsheet
 from gateway.cli import common, files
+from gateway.model.encoding import decoded_text
 from gateway.model.errors import ConfigurationError, GatewayError, InvalidValue
 from gateway.model.events import Event
 from gateway.model.keys import PublicKeys
+from gateway.model.passkeys import spelt_fingerprint
 
 if TYPE_CHECKING:
     from gateway.service.evidence.rerun import Outcome, Rerun
@@ -27,6 +29,10 @@ def verify(
     keys: Annotated[Path, typer.Option(metavar="JWKS", help="public.jwks.json, obtained apart from the evidence.")],
     since: Annotated[
         Path | None, typer.Option(metavar="HEAD", help="An earlier evidence file or head that the log must extend.")
+    ] = None,
+    passkeys: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The only passkeys that may sign: a fingerprint and a subject on each line."),
     ] = None,
     save_head: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the verified head, for `--since` next time.")
@@ -47,9 +53,11 @@ def verify(
     """Verify evidence offline: every signature, that the log is complete, and that each release followed an allow."""
     if policy and not rerun:
         raise InvalidValue("--policy is only for --rerun; add that, or drop it")
-    _require_apart({"--report": report, "--csv": csv, "--save-head": save_head}, [file, keys, *(policy or ())], since)
+    inputs = [file, keys, *(policy or ()), *([passkeys] if passkeys else ())]
+    _require_apart({"--report": report, "--csv": csv, "--save-head": save_head}, inputs, since)
     with _failing(report, as_json), ExitStack() as stack:
         trusted, earlier = _read_keys(keys), None if since is None else _read_head(since)
+        fingerprints = None if passkeys is None else _read_passkeys(passkeys)
         stream = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
         page = stack.enter_context(Report()) if report else None
         again = stack.enter_context(_rerun(policy or ())) if rerun else None
@@ -59,6 +67,7 @@ def verify(
                 verifier.read_lines(stream),
                 trusted,
                 since=earlier,
+                passkeys=fingerprints,
                 progress=lambda done, total: show(f"{done:,} of {total:,} events"),
                 on_event=_each([listener.add for listener in (page, sheet, again) if listener]),
                 on_decision=again.decide if again else None,
@@ -70,11 +79,12 @@ def verify(
             _write(save_head, [summary.note.encode()])
         if report and page:
             remarks = [] if outcome is None else [_remark(outcome)]
+            remarks += _passkey_remarks(summary, outcome, listed=passkeys is not None)
             _write(report, page.page(summary, trusted, compared=since is not None, remarks=remarks))
     if as_json:
-        common.print_json(_described(summary, outcome))
+        common.print_json(_described(summary, outcome, listed=passkeys is not None))
     else:
-        _show(summary, outcome, compared=since is not None)
+        _show(summary, outcome, compared=since is not None, listed=passkeys is not None)
     if outcome is not None and not outcome.complete:
         raise typer.Exit(common.REFUSED)
 
@@ -142,6 +152,21 @@ def _read_keys(file: Path) -> PublicKeys:
         raise ConfigurationError(f"in {file}, {error}") from None
 
 
+def _read_passkeys(file: Path) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for number, line in enumerate(decoded_text(file.read_bytes(), "replace").splitlines(), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            try:
+                fingerprint, subject = line.split(maxsplit=1)
+                found.setdefault(subject.strip(), []).append(spelt_fingerprint(fingerprint))
+            except ValueError:
+                raise InvalidValue(
+                    f"line {number} of {file} is not a fingerprint and a subject; "
+                    "write it like `3f9a-c210-77be-04d1-9a5c-e863 ann@example.com`"
+                ) from None
+    return found
+
+
 def _read_head(file: Path) -> str:
     with file.open("rb") as stream:
         return verifier.head_note(stream.read(MAX_NOTE_LENGTH))
@@ -181,7 +206,23 @@ def _remark(outcome: "Outcome") -> Remark:
     return Remark("warn" if outcome.erased else "good", headline, " ".join(said))
 
 
-def _described(summary: verifier.Summary, outcome: "Outcome | None") -> dict[str, Any]:
+def _passkey_remarks(summary: verifier.Summary, outcome: "Outcome | None", *, listed: bool) -> list[Remark]:
+    """What the signatures prove, and what still rests on the gateway's word."""
+    if not (summary.passkeys or listed):
+        return []
+    signed = common.counted(sum(key.approvals for key in summary.passkeys), "signed approval")
+    headline = f"Checked {signed}, by {common.counted(len(summary.passkeys), 'passkey')}"
+    said = [
+        "Each passkey is one that you listed for that person."
+        if listed
+        else "Only the log says whose they are: get each fingerprint from its owner, and give them as --passkeys."
+    ]
+    if outcome is None:
+        said.append("Only the log says which starts needed signatures: export with --inputs, and add --rerun.")
+    return [Remark("good" if listed and outcome else "warn", headline, " ".join(said))]
+
+
+def _described(summary: verifier.Summary, outcome: "Outcome | None", *, listed: bool) -> dict[str, Any]:
     described = {
         "verified": outcome is None or outcome.complete,
         "scope": summary.scope,
@@ -196,13 +237,14 @@ def _described(summary: verifier.Summary, outcome: "Outcome | None") -> dict[str
         "denials": summary.denials,
         "counts": summary.counts,
         "restores": [{"record": restore.record, "generation": restore.generation} for restore in summary.restores],
+        "passkeys": [vars(key) | {"listed": listed} for key in summary.passkeys] or None,
         "rerun": outcome and {name: count for name, count in asdict(outcome).items() if name != "differences"},
         "head": summary.note,
     }
     return {name: value for name, value in described.items() if value is not None}
 
 
-def _show(summary: verifier.Summary, outcome: "Outcome | None", *, compared: bool) -> None:
+def _show(summary: verifier.Summary, outcome: "Outcome | None", *, compared: bool, listed: bool) -> None:
     counted, manifest = common.counted, summary.manifest
     what = counted(summary.events, "event") if manifest is None else f"checkpoint {manifest.checkpoint}"
     whose = f"{'' if summary.task is None else f'task {summary.task} in '}tenant {summary.tenant}"
@@ -225,8 +267,16 @@ def _show(summary: verifier.Summary, outcome: "Outcome | None", *, compared: boo
     if compared:
         common.say("  The log extends the earlier head.")
     if outcome is not None:
-        remark = _remark(outcome)
-        colour = {"good": "green", "warn": "yellow", "bad": "red"}[remark.tone]
-        common.say((f"{remark.headline}.", f"bold {colour}"), f" {remark.explanation}")
+        _say(_remark(outcome))
+    for remark in _passkey_remarks(summary, outcome, listed=listed):
+        _say(remark)
+    for key in summary.passkeys:
+        signed = counted(key.approvals, "approval")
+        common.say(f"  {key.fingerprint} {key.owner.subject}: {signed}; confirmed by {key.confirmed_by.subject}")
     if not compared and summary.scope == "tenant":
         common.hint("Keep this file, and give it as --since next time: that is what exposes a rewritten log.")
+
+
+def _say(remark: Remark) -> None:
+    colour = {"good": "green", "warn": "yellow", "bad": "red"}[remark.tone]
+    common.say((f"{remark.headline}.", f"bold {colour}"), f" {remark.explanation}")

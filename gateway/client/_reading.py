@@ -16,6 +16,8 @@ from gateway.model.responses import (
     Effects,
     Introspection,
     Objective,
+    Passkey,
+    Passkeys,
     Revocation,
     Revocations,
     TaskEvent,
@@ -136,6 +138,12 @@ class Reading:
         """The tenant's revocations."""
         answer: Revocations = yield from self._session.call("list_revocations")
         return answer.revocations
+
+    @operation
+    def list_passkeys(self) -> Flow[list[Passkey]]:
+        """The tenant's passkeys, and the enrolments that await confirmation."""
+        answer: Passkeys = yield from self._session.call("list_passkeys")
+        return answer.passkeys
 
     @operation
     def introspect(self, grant: str) -> Flow[Introspection]:

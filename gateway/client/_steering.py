@@ -10,6 +10,7 @@ from gateway.model.responses import (
     Approval,
     Continued,
     ContinuedPage,
+    Passkey,
     Pruned,
     Published,
     Rejection,
@@ -148,6 +149,16 @@ class Steering:
     def reinstate(self, revocation_id: str) -> Flow[None]:
         """Lift a revocation."""
         return self._session.call("reinstate", {"revocation": revocation_id})
+
+    @operation
+    def confirm_passkey(self, passkey_id: str, fingerprint: str, *, note: str | None = None) -> Flow[Passkey]:
+        """Vouch for someone's pending passkey, with the fingerprint that they gave you. It replaces their last."""
+        return self._session.call("confirm_passkey", {"passkey": passkey_id}, fingerprint=fingerprint, note=note)
+
+    @operation
+    def remove_passkey(self, passkey_id: str) -> Flow[None]:
+        """End a passkey for good. The unspent approvals that it signed stop counting."""
+        return self._session.call("remove_passkey", {"passkey": passkey_id})
 
     @operation
     def publish(self, versions: Mapping[str, str | int | None]) -> Flow[Published]:

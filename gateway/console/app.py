@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from gateway.console import pages, review, sign_in, steering
+from gateway.console import pages, passkeys, review, sign_in, steering
 from gateway.console.visitor import HOME, Visitor, own_page
 from gateway.model.errors import Denied, GatewayError, InvalidValue, NotFound, TooLarge
 from gateway.model.limits import KIB
@@ -33,7 +33,12 @@ HEADERS = {
 _Handler = Callable[[Visitor], Response]
 
 _TASK = "/tasks/{task}"
-_STATIC = {"console.css": "text/css", "link.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "console.css": "text/css",
+    "link.js": "text/javascript",
+    "passkey.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _PAGES: dict[str, _Handler] = {
     "/": pages.inbox,
     "/tasks": pages.tasks,
@@ -42,6 +47,7 @@ _PAGES: dict[str, _Handler] = {
     f"{_TASK}/checkpoints": pages.checkpoints,
     f"{_TASK}/diff": pages.diff,
     f"{_TASK}/effects": pages.effects,
+    "/passkeys": passkeys.listing,
 }
 FORMS: dict[str, _Handler] = {
     f"{_TASK}/approve": review.approve,
@@ -53,6 +59,10 @@ FORMS: dict[str, _Handler] = {
     f"{_TASK}/handoff": steering.handoff,
     f"{_TASK}/terminate": steering.terminate,
     f"{_TASK}/settle": steering.settle,
+    "/passkeys/new": passkeys.begin,
+    "/passkeys/enrol": passkeys.enrol,
+    "/passkeys/confirm": passkeys.confirm,
+    "/passkeys/remove": passkeys.remove,
     "/sign-out": sign_in.sign_out,
 }
 
@@ -121,12 +131,13 @@ def _problem(visitor: Visitor, error: GatewayError) -> Response:
     if error.status == 500:
         log.error("%s: %s", error.code, error)
     task = visitor.request.path_params.get("task") if error.code != "task_not_found" else None
+    elsewhere = passkeys.PAGE if visitor.request.url.path.startswith(f"{passkeys.PAGE}/") else None
     return visitor.page(
         "problem",
         error.status,
         error=error,
         reasons=error.reasons if isinstance(error, Denied) else [],
-        back=own_page(task and f"/console/tasks/{task}"),
+        back=own_page(f"/console/tasks/{task}" if task else elsewhere),
         typed=[text for name in ("note", "result") if (text := visitor.typed(name))],
     )
 

@@ -2,10 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from starlette.responses import Response
 
+from gateway.console import passkeys
 from gateway.console.visitor import Visitor, own_page
 from gateway.model.errors import Conflict, Denied, IntegrityError, InvalidValue
 from gateway.model.jsonvalue import encode
@@ -55,7 +57,15 @@ def approve(visitor: Visitor) -> Response:
         )
     if action.ran_in and not visitor.typed("again"):
         raise InvalidValue("this exact action was already started once; tick the box if it should run again")
-    visitor.call("approve", action_digest=digest, note=visitor.typed("note"))
+    signature = passkeys.answer_in(visitor)
+    if signature is None and isinstance(action, PendingAction) and action.signed_approvals:
+        return _ask_for_signature(visitor, task, action, digest)
+    try:
+        visitor.call("approve", action_digest=digest, note=visitor.typed("note"), signature=signature)
+    except Denied as denial:
+        if denial.codes != {"signature_required"} or signature is not None:
+            raise
+        return _ask_for_signature(visitor, task, action, digest)  # a view does not say so of a rejected action
     return _back(visitor, "approve")
 
 
@@ -67,6 +77,23 @@ def reject(visitor: Visitor) -> Response:
 def withdraw(visitor: Visitor) -> Response:
     visitor.call("withdraw", {"task": visitor.task_id, "approval": visitor.typed("approval") or ""})
     return _back(visitor, "withdraw")
+
+
+def _ask_for_signature(visitor: Visitor, task: TaskView, action: PendingAction | Rejection, digest: str) -> Response:
+    """A page of its own, which shows the action once more and sends the same form again with the signature."""
+    passkeys.require_their_origin(visitor)
+    challenge = visitor.call("challenge_approval", action_digest=digest)
+    return visitor.page(
+        "sign",
+        task=task,
+        action=action,
+        digest=digest,
+        challenge=challenge,
+        expires_at=datetime.fromisoformat(challenge.statement["expires_at"]),
+        seen=circumstances(task, digest),
+        back=own_page(visitor.typed("back")),
+        typed=visitor.typed("note") or "",
+    )
 
 
 def _back(visitor: Visitor, done: str) -> Response:

@@ -25,7 +25,7 @@ SESSION_COOKIE = "gateway-session"
 
 _FORMS_COOKIE = "gateway-forms"
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?")
-_OWN_PAGE = re.compile(r"/console/(tasks[A-Za-z0-9._:@/?=&%-]{0,600})?")
+_OWN_PAGE = re.compile(r"/console/(tasks[A-Za-z0-9._:@/?=&%-]{0,600}|passkeys)?")
 
 
 class Forbidden(GatewayError):

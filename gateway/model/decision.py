@@ -17,6 +17,7 @@ class ActionNeeds(BaseModel):
     approvals_required: int
     approvals_valid: int
     why: list[str] = []
+    signed_approvals: bool | None = None
 
 
 class Decision(BaseModel):
@@ -32,6 +33,8 @@ class Decision(BaseModel):
     """Whether only an operator may settle this effect if its outcome is lost."""
     idempotent: bool = False
     """Whether this effect may be started again under its key, on the approvals that its first start spent."""
+    signed_approvals: int | None = Field(None, ge=0, le=2**31)
+    """How many people's signed approvals this effect needed. The verifier holds its start to that."""
     audience: str | None = Field(None, min_length=1, max_length=200)
     """Whom this effect's grant is for, in place of `grants.audience`."""
     needs: dict[str, ActionNeeds] = {}

@@ -30,6 +30,9 @@ EventType = Literal[
     "erase",
     "revocation",
     "reinstatement",
+    "passkey_enrolment",
+    "passkey_confirmation",  # by a second person; `target` is the passkey's owner
+    "passkey_removal",  # by a person, or by the gateway with the reason `replaced` or `restored`
     "publish",
     "export",
     "restore",
@@ -75,6 +78,18 @@ class Coverage(BaseModel):
     task_uid: str | None = None
     task_version: int | None = None
     """With `task_uid`, those of the last event that has them."""
+
+
+class Signature(BaseModel):
+    """A WebAuthn assertion in base64, with the members of the signed statement that its event lacks."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    nonce: str
+    expires_at: str
+    client_data: str
+    authenticator_data: str
+    signature: str
 
 
 class Event(BaseModel):
@@ -127,6 +142,17 @@ class Event(BaseModel):
     """In a restore: the signed head that the witness held, if there was one."""
     covers: Coverage | None = None
     """In the second event of a task's export."""
+    passkey: str | None = None
+    """The id of the passkey that it is about, or that signed it."""
+    public_key: str | None = None
+    """In an enrolment: the passkey's COSE key."""
+    origin: str | None = None
+    """The console's, when the passkey was made or used."""
+    signature: Signature | None = None
+    blinded_action: str | None = None
+    """A salted hash of the action's digest, in a signed approval and in the allow of a start that has or needs one."""
+    signatures_required: int | None = None
+    """In the allow of a start: how many people's signed approvals policy asked for."""
     commitment: str | None = None
 
     def leaf(self) -> bytes:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from gateway.model import limits
 from gateway.model.actions import ACTION_NAME_PATTERN
 from gateway.model.identity import MAX_SUBJECT_LENGTH, SCOPE_PATTERN
+from gateway.model.passkeys import spelt_fingerprint
 
 TASK_ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,199}"
 
@@ -195,9 +196,32 @@ class Complete(Noted):
     lease: Lease | None = Field(None, repr=False, description="Sent by a worker, so that a replaced one is refused.")
 
 
+class PasskeyAnswer(Request):
+    """What a browser made of a challenge."""
+
+    nonce: str = Field(max_length=200, description="The challenge's.")
+    credential: dict[str, Any] = Field(repr=False, description="The `PublicKeyCredential`, as `toJSON()` gives it.")
+
+
+class ConfirmPasskey(Noted):
+    fingerprint: Annotated[str, Field(max_length=200), AfterValidator(spelt_fingerprint)]
+
+
+class ChallengeApproval(Request):
+    action_digest: Digest
+    expires_in: float | None = Field(None, gt=0, description="Seconds, from now until the approval expires.")
+
+
 class Approve(Noted):
     action_digest: Digest
     expires_in: float | None = Field(None, gt=0, description="Seconds.")
+    signature: PasskeyAnswer | None = None
+
+    @model_validator(mode="after")
+    def _expiry_is_signed(self) -> Self:
+        if self.signature is not None and self.expires_in is not None:
+            raise ValueError("has a signature, which fixes the expiry; send expires_in when asking for the challenge")
+        return self
 
 
 class Reject(Noted):

@@ -150,6 +150,31 @@ class Approval(Response):
     action_digest: str
     approver: Identity
     expires_at: datetime
+    signed: bool = Field(False, description="The approver signed it, with a passkey that still stands.")
+
+
+class Challenge(Response):
+    nonce: str
+    options: dict[str, Any] = Field(description="For `navigator.credentials`, in WebAuthn's JSON form.")
+
+
+class ApprovalChallenge(Challenge):
+    statement: dict[str, Any] = Field(description="What the challenge in `options` is the hash of.")
+    salt: str = Field(description="With the action's digest, it gives the statement's `blinded_action`.")
+
+
+class Passkey(Response):
+    passkey_id: str
+    owner: Identity
+    status: str = Field(description="`pending` or `confirmed`.")
+    fingerprint: str | None = Field(description="Null for someone else's pending passkey: ask its owner.")
+    enrolled_at: datetime
+    confirmed_by: Identity | None
+    confirmed_at: datetime | None
+
+
+class Passkeys(Response):
+    passkeys: list[Passkey]
 
 
 class PendingAction(Response):
@@ -160,6 +185,7 @@ class PendingAction(Response):
     approvals_valid: int
     why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
     approvals: list[Approval]
+    signed_approvals: bool = Field(False, description="Only approvals that are signed with a passkey count.")
     escrowed: list[str] = Field([], description="The kinds of the secrets in it that are shown as placeholders only.")
     ran_in: list[str] = Field(
         description="Tasks where this exact action was started before. Empty but for approvers and operators."

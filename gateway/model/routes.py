@@ -73,6 +73,15 @@ _ROUTES = {
     "timeline": Route("GET", f"{_TASK}/timeline", ask.Timeline, answer.TimelinePage, 200, "List a task's events"),
     "objective": Route("GET", f"{_TASK}/objective", None, answer.Objective, 200, "See what pending actions are for"),
     "approve": Route("POST", f"{_TASK}/approvals", ask.Approve, answer.Approval, 201, "Approve a pending action"),
+    "challenge_approval": Route(
+        "POST",
+        f"{_TASK}/challenges",
+        ask.ChallengeApproval,
+        answer.ApprovalChallenge,
+        201,
+        "Get what a passkey must sign to approve an action",
+        ("approve",),
+    ),
     "withdraw": Route("DELETE", f"{_TASK}/approvals/{{approval}}", None, None, 204, "Withdraw an approval"),
     "reject": Route("POST", f"{_TASK}/rejections", ask.Reject, answer.Rejection, 201, "Reject a pending action"),
     "start_effect": Route(
@@ -112,6 +121,15 @@ _ROUTES = {
     "revoke": Route("POST", "/v1/revocations", ask.Revoke, answer.Revocation, 201, "Revoke an agent or a person"),
     "list_revocations": Route("GET", "/v1/revocations", None, answer.Revocations, 200, "List revocations"),
     "reinstate": Route("DELETE", "/v1/revocations/{revocation}", None, None, 204, "Lift a revocation"),
+    "challenge_enrolment": Route(
+        "POST", "/v1/passkeys/challenges", None, answer.Challenge, 201, "Begin to enrol a passkey", ("enrol_passkey",)
+    ),
+    "enrol_passkey": Route("POST", "/v1/passkeys", ask.PasskeyAnswer, answer.Passkey, 201, "Enrol your passkey"),
+    "list_passkeys": Route("GET", "/v1/passkeys", None, answer.Passkeys, 200, "List passkeys, pending ones too"),
+    "confirm_passkey": Route(
+        "POST", "/v1/passkeys/{passkey}/confirm", ask.ConfirmPasskey, answer.Passkey, 200, "Confirm another's passkey"
+    ),
+    "remove_passkey": Route("DELETE", "/v1/passkeys/{passkey}", None, None, 204, "Remove a passkey"),
     "publish": Route("POST", "/v1/resources", ask.Publish, answer.Published, 200, "Publish resources' versions"),
     "export": Route(
         "GET", "/v1/audit/evidence", ask.Export, None, 200, "Export evidence as JSON Lines", ("export", "export_inputs")

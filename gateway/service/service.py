@@ -24,6 +24,7 @@ from gateway.service.core.facts import INPUT_VERSION
 from gateway.service.core.witness import TenantWitness
 from gateway.service.core.work import UnitOfWork
 from gateway.service.evidence import export
+from gateway.service.passkeys import enrolment
 from gateway.service.recovery import restore, upgrade
 from gateway.service.recovery.repair import repair_named
 from gateway.service.retention import legal_hold, removal
@@ -60,6 +61,7 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "timeline": timeline.timeline,
     "objective": timeline.objective,
     "approve": approvals.approve,
+    "challenge_approval": approvals.challenge_approval,
     "withdraw": approvals.withdraw,
     "reject": approvals.reject,
     "start_effect": effects.start_effect,
@@ -80,6 +82,11 @@ USE_CASES: dict[str, Callable[[UnitOfWork, Any], Any]] = {
     "revoke": revocations.revoke,
     "list_revocations": revocations.list_revocations,
     "reinstate": revocations.reinstate,
+    "challenge_enrolment": enrolment.challenge_enrolment,
+    "enrol_passkey": enrolment.enrol_passkey,
+    "list_passkeys": enrolment.list_passkeys,
+    "confirm_passkey": enrolment.confirm_passkey,
+    "remove_passkey": enrolment.remove_passkey,
     "publish": resources.publish,
     "export": export.export,
     "acknowledge_restore": restore.acknowledge_restore,

@@ -4,6 +4,7 @@ import jsonschema
 import openapi_spec_validator
 
 from gateway.model.routes import ROUTES
+from tests.authenticator import Authenticator
 from tests.promises.kit import ASSESS, Api, declaring, digest, payment
 
 
@@ -45,6 +46,15 @@ def test_every_routes_real_answer_fits_the_document_and_has_nothing_more(gateway
     call(staff, "objective")
     call(staff, "withdraw", approval=call(staff, "approve", {"action_digest": digest(payment())})["approval_id"])
     call(staff, "approve", {"action_digest": digest(payment())})
+    ann, key = Api(gateway, "ann", roles=["approver"]), Authenticator()
+    asked = call(ann, "challenge_enrolment")
+    passkey = call(ann, "enrol_passkey", {"nonce": asked["nonce"], "credential": key.create(asked["options"])})
+    call(staff, "list_passkeys")
+    call(staff, "confirm_passkey", {"fingerprint": key.fingerprint}, passkey=passkey["passkey_id"])
+    asked = call(ann, "challenge_approval", {"action_digest": digest(payment())})
+    signature = {"nonce": asked["nonce"], "credential": key.get(asked["options"])}
+    call(ann, "approve", {"action_digest": digest(payment()), "signature": signature})
+    call(staff, "remove_passkey", passkey=passkey["passkey_id"])
     call(staff, "reject", {"action_digest": digest(payment(7)), "note": "no"})
     call(staff, "view")
     release = call(agent, "resume", {"token": call(agent, "request_token")["token"]})

@@ -42,7 +42,8 @@ def test_the_manuals_first_steps_work_as_written(monkeypatch):
 
 def test_every_route_is_called_by_some_command():
     source = "".join(path.read_text() for path in (ROOT / "gateway" / "cli").glob("*.py"))
-    assert [name for name in ROUTES if not re.search(rf'[(,]\s*"{name}"[,)]|client\.{name}\(', source)] == []
+    uncalled = {name for name in ROUTES if not re.search(rf'[(,]\s*"{name}"[,)]|client\.{name}\(', source)}
+    assert uncalled == {"challenge_enrolment", "enrol_passkey", "challenge_approval"}  # these need a browser
 
 
 @pytest.mark.parametrize("name", COMMANDS)

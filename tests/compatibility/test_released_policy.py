@@ -6,6 +6,7 @@ import pytest
 
 from gateway import Fenced, RollbackDetected
 from gateway.testing import TemporaryGateway
+from tests.authenticator import Signer
 from tests.compatibility.released import RELEASE, command, lost_in_a_restore, verified
 from tests.programs import program
 from tests.promises.kit import declaring, denied, payment
@@ -87,3 +88,18 @@ def test_a_whole_life_cycle_is_served(deployment):
     )
     assert summary.head.generation == 2
     assert policies == {command("policy", "check", "--config", INIT)["digest"]}
+
+
+def test_it_knows_no_passkeys_and_refuses_an_action_that_is_marked_for_them(deployment):
+    with denied("operation_unknown"):
+        Signer(deployment).enrol()
+    data = deployment.folder / "policies" / "data.json"
+    released = data.read_bytes()
+    deployment.add_policy_data(actions={"payments.*": {"approvals": 1, "signed_approvals": True}})
+    try:
+        task = deployment.client().start("marked", 1, record=declaring(payment()))
+        deployment.approve("marked")
+        with denied("policy_data_invalid"):
+            task.start_effect("pay", payment())
+    finally:
+        data.write_bytes(released)

@@ -6,6 +6,7 @@ import copy
 import jsonschema
 
 from gateway import GatewayError
+from tests.authenticator import signer
 from tests.policy import input_reference
 from tests.policy.commands import PAYMENT, READING, context_of
 from tests.policy.input_reference import SCHEMA
@@ -28,6 +29,10 @@ def do_everything(gateway):
     approver.withdraw("t", approval.approval_id)
     approver.reject("t", approval.action_digest)
     approver.approve("t", approval.action_digest)
+    ann = signer(gateway)
+    ann.approve(PAYMENT)
+    operator.remove_passkey(ann.passkey_id)
+    auditor.list_passkeys()
     task = agent.resume("t", acknowledge=["db://a"])
     operator.introspect(task.renew_grant(scopes=["claims:read"]))
     for _ in range(2):

@@ -10,6 +10,7 @@ import pytest
 
 from gateway import PolicyUnavailable, Unavailable
 from gateway.model.routes import ROUTES
+from tests.authenticator import signer
 from tests.promises.kit import ASSESS, Api, context, database, denied, deny_rule, outcome, refused
 
 
@@ -168,6 +169,7 @@ def test_another_tenant_finds_nothing_on_any_route(gateway):
         "attach": {"label": "x", "items": [], **lease},
         "renew_grant": lease,
         "approve": {"action_digest": "0" * 64},
+        "challenge_approval": {"action_digest": "0" * 64},
         "reject": {"action_digest": "0" * 64},
         "start_effect": {"key": "k", "action": ASSESS, **lease},
         "settle_effect": {"status": "done"},
@@ -187,6 +189,11 @@ def test_another_tenant_finds_nothing_on_any_route(gateway):
             answer = everyone.request(route.method, path, bodies.get(name), params=query)
             assert outcome(answer) == (404, "task_not_found"), name
     assert everyone.get("tasks").json()["tasks"] == []
+    ann = signer(gateway)
+    assert everyone.get("passkeys").json() == {"passkeys": []}
+    confirmation = everyone.post(f"passkeys/{ann.passkey_id}/confirm", {"fingerprint": ann.key.fingerprint})
+    removal = everyone.request("DELETE", f"passkeys/{ann.passkey_id}")
+    assert outcome(confirmation) == outcome(removal) == (404, "passkey_not_found")
     assert everyone.redeem(Api(gateway).resume_token()).status_code == 403
     assert everyone.post("grants/introspect", {"token": task.renew_grant()}).json() == {"active": False}
     assert gateway.tenant.encode() + b'"' not in everyone.get("audit/evidence").content

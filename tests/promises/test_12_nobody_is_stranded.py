@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.authenticator import PRESENT, SIGNED_ACTIONS, Signer, signer, wire
 from tests.promises.kit import ASSESS, Api, declaring, denied, digest, fake_token, payment
 
 ROOT = Path(__file__).parents[2]
@@ -258,6 +259,41 @@ def _(gateway, agent, operator):
         agent.start("t", 1)
     manage.write_text(current)
     return agent.start("t", 1)
+
+
+@remedy("signature_required", changes_gateway=True)
+def _(gateway, agent, operator):
+    gateway.add_policy_data(actions=SIGNED_ACTIONS)
+    agent.start("t", 1, record=declaring(wire()))
+    with denied("signature_required"):
+        gateway.approve("t")
+    signer(gateway).approve(wire())
+    return agent.resume("t")
+
+
+@remedy("passkey_missing")
+def _(gateway, agent, operator):
+    agent.start("t", 1, record=declaring(payment()))
+    with denied("passkey_missing"):
+        Signer(gateway).sign(payment())
+    return signer(gateway).approve(payment())
+
+
+@remedy("signature_invalid")
+def _(gateway, agent, operator):
+    agent.start("t", 1, record=declaring(payment()))
+    ann = signer(gateway)
+    with denied("signature_invalid"):
+        ann.approve(payment(), flags=PRESENT)
+    return ann.approve(payment())
+
+
+@remedy("self_confirmation")
+def _(gateway, agent, operator):
+    ann = Signer(gateway).enrol()
+    with denied("self_confirmation"):
+        gateway.approver("ann").confirm_passkey(ann.passkey_id, ann.key.fingerprint)
+    return operator.confirm_passkey(ann.passkey_id, ann.key.fingerprint)
 
 
 @remedy("input_incomplete", changes_gateway=True)

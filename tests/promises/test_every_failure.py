@@ -19,6 +19,7 @@ from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
 from gateway.service.scrub.scrubbing import scrub
 from gateway.testing import TemporaryGateway
+from tests.authenticator import Authenticator
 from tests.programs import program
 from tests.promises.faults import Fault, Stores, database_state, witness_state
 from tests.promises.kit import ASSESS, context, declaring, digest, flush, payment
@@ -101,6 +102,20 @@ class World:
 
     def effects(self):
         return [effect.status for effect in self.operator.list_effects("t")]
+
+    def registration(self, key):
+        challenge = self.send("approver", "challenge_enrolment", {}, {})
+        return {"nonce": challenge["nonce"], "credential": key.create(challenge["options"])}
+
+    def enrol(self, *, confirmed):
+        key = Authenticator()
+        passkey = self.send("approver", "enrol_passkey", {}, self.registration(key))["passkey_id"]
+        if confirmed:
+            self.operator.confirm_passkey(passkey, key.fingerprint)
+        return {"passkey": passkey}, key
+
+    def passkeys(self):
+        return [passkey.status for passkey in self.operator.list_passkeys()]
 
     def evidence(self):
         return [line["event"] for line in map(json.loads, self.gateway._evidence()) if "event" in line]
@@ -218,6 +233,19 @@ def _(w):
         return len(w.operator.view("t").pending_actions[0].approvals)
 
     return Change("approver", T, {"action_digest": digest(PAY)}, [Sign(given, 0, 1, 0)])
+
+
+@changes("approve", "signed")
+def _(w):
+    w.start(asking=True)
+    fields, (_, key) = {"action_digest": digest(PAY)}, w.enrol(confirmed=True)
+    challenge = w.send("approver", "challenge_approval", T, fields)
+    fields["signature"] = {"nonce": challenge["nonce"], "credential": key.get(challenge["options"])}
+
+    def is_spent():
+        assert verdict(lambda: w.send("approver", "approve", T, fields, "another")) == "challenge_stale"
+
+    return Change("approver", T, fields, [Sign(w.approvals, 0, 1, 0)], once_made=is_spent, once_restored=is_spent)
 
 
 @changes("withdraw")
@@ -347,6 +375,25 @@ def _(w):
     return Change("operator", path, {}, signs, already="revocation_not_found")
 
 
+@changes("enrol_passkey")
+def _(w):
+    return Change("approver", {}, w.registration(Authenticator()), [Sign(w.passkeys, [], ["pending"], [])])
+
+
+@changes("confirm_passkey", "replaces_another")
+def _(w):
+    w.enrol(confirmed=True)
+    path, key = w.enrol(confirmed=False)
+    signs = [Sign(w.passkeys, ["confirmed", "pending"], ["confirmed"], [])]
+    return Change("operator", path, {"fingerprint": key.fingerprint}, signs)
+
+
+@changes("remove_passkey")
+def _(w):
+    path, _ = w.enrol(confirmed=True)
+    return Change("operator", path, {}, [lasting(w.passkeys, ["confirmed"], [])], already="passkey_not_found")
+
+
 @changes("publish")
 def _(w):
     w.start(**CRM)
@@ -390,6 +437,9 @@ CHANGE_NO_AUTHORITY = {
     "attach": lambda task: {"lease": task.lease, "label": task.checkpoint_id, "items": [{"key": "k", "value": 1}]},
     "renew_grant": lambda task: {"lease": task.lease},
     "introspect": lambda task: {"token": task.grant},
+    "challenge_approval": lambda _: {"action_digest": digest(PAY)},
+    "challenge_enrolment": lambda _: {},
+    "list_passkeys": lambda _: {},
     "diff": lambda task: {"old": task.checkpoint_id, "new": task.checkpoint_id},
     **dict.fromkeys(
         ["list_tasks", "view", "history", "inspect", "timeline", "objective", "list_effects", "list_revocations"],
@@ -549,17 +599,15 @@ def test_the_listed_routes_change_no_authority(world):
     world.start(approved=True)
     task = world.agent.resume("t")
     task.start_effect("k", ASSESS)
+    world.enrol(confirmed=True)
+    callers = dict.fromkeys(["list_revocations", "list_passkeys", "timeline", "objective", "introspect"], "operator")
+    callers |= dict.fromkeys(["challenge_approval", "challenge_enrolment"], "approver")
     for route, fields in CHANGE_NO_AUTHORITY.items():
         path = {
             name: value for name, value in {**T, "checkpoint": "latest"}.items() if f"{{{name}}}" in ROUTES[route].path
         }
         before = len(world.evidence())
-        world.send(
-            "operator" if route in ("list_revocations", "timeline", "objective", "introspect") else "agent",
-            route,
-            path,
-            fields(task),
-        )
+        world.send(callers.get(route, "agent"), route, path, fields(task))
         emitted = world.evidence()[before:-1]  # the last is that export's own
         assert emitted, route
         assert [event["type"] for event in emitted if is_witnessed_first(event["type"], event.get("decision"))] == []

@@ -65,6 +65,7 @@ def _comparable(result: Result) -> dict[str, Any]:
         "approvals": set(result["approvals"]),
         "operator_settles": result["operator_settles"],
         "idempotent": result.get("idempotent", False),
+        "signed_approvals": result.get("signed_approvals"),
         "audience": result.get("audience"),
         "escrow": result.get("escrow"),
         "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()},

@@ -10,7 +10,8 @@ Read it in this order:
 6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
    pasted.py                                     where a kept value may be put back
 
-clients.py tells an agent from its person. context.py, data_keys.py and event_counts.py are support.
+clients.py tells an agent from its person, and passkeys.py says whose signatures stand. context.py, data_keys.py and
+event_counts.py are support.
 From each promise to its code, and to its tests in tests/promises/:
 
  1 Gated                  release.release, commit._require_route_was_kept         test_01_gated, test_01_cannot_forget
@@ -20,6 +21,7 @@ From each promise to its code, and to its tests in tests/promises/:
  5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
                           clients.without_borrowed_roles                          test_06_borrowed_tokens
+                          passkeys.stands, decisions._for_signatures              test_06_signed_approvals
  7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
                                                                                   test_07_everyday_failures
  8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept
@@ -34,7 +36,8 @@ From each promise to its code, and to its tests in tests/promises/:
 13 Unharmed               redact_input.Cleaner                                    test_13_unharmed
 
 Two tables outside it decide what it enforces: `ROUTES` says which calls need an allow, and `is_witnessed_first` which
-events the witness has before the caller. Who may do what is in policies/. Two parts of promises are kept by siblings:
-tasks/forks.py carries a stop to a task's forks, and recovery/ applies the journal after a restore. What promises 7
-and 13 say of an agent's tool calls is kept in gateway/integrations/, and tested in tests/integrations/.
+events the witness has before the caller. Who may do what is in policies/. Three parts of promises are kept by
+siblings: tasks/forks.py carries a stop to a task's forks, passkeys/ checks approvers' signatures, and recovery/ applies
+the journal after a restore. What promises 7 and 13 say of an agent's tool calls is kept in gateway/integrations/, and
+tested in tests/integrations/.
 """

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.model.decision import Decision
+from gateway.model.encoding import b64
 from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable
 from gateway.model.jsonvalue import encode
-from gateway.service.core import clients
+from gateway.model.passkeys import blinded_action
+from gateway.service.core import clients, passkeys
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -94,10 +96,13 @@ def record_decision(
 ) -> Allowed:
     if work.tenant.record.policy != decision.policy and not work.restoring:
         _record_activation(work, decision.policy)
+    detail: dict[str, Any] = {"input": document, "result": decision.as_recorded()}
+    if task is not None and document["operation"] == "effect" and decision.allow:
+        members |= _for_signatures(task, document["action"]["digest"], decision, detail)
     event_id = work.emit(
         "decision",
         task,
-        {"input": document, "result": decision.as_recorded()},
+        detail,
         operation=document["operation"],
         outcome="allow" if decision.allow else "deny",
         reasons=sorted({reason.code for reason in decision.reasons}) or None,
@@ -107,6 +112,15 @@ def record_decision(
         raise PolicyDenied(decision.reasons)
     work.allows[event_id] = document["operation"]
     return Allowed(event_id, decision, task, document)
+
+
+def _for_signatures(task: OpenTask, digest: str, decision: Decision, detail: dict[str, Any]) -> dict[str, Any]:
+    """What lets a verifier hold a start against its signed approvals. The salt goes in `detail`, with the action."""
+    if not decision.signed_approvals and not any(a.passkey for a in task.authority.approvals if a.digest == digest):
+        return {}
+    salt = passkeys.action_salt(task, digest)
+    detail["salt"] = b64(salt)
+    return {"blinded_action": blinded_action(salt, digest), "signatures_required": decision.signed_approvals or None}
 
 
 def _record_activation(work: UnitOfWork, digest: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.model import placeholders
 from gateway.model.escrow import ESCROWED, kind_of, without_handles
 from gateway.model.jsonvalue import decode, encode
-from gateway.service.core import actions, clients, escrow, ledger
+from gateway.service.core import actions, clients, escrow, ledger, passkeys
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
@@ -140,12 +140,15 @@ def _approval_facts(work: UnitOfWork, task: OpenTask, approval: ApprovalRecord) 
     approver = approval.approver
     void = work.tenant.times_revoked(approver) > approval.revocations_before
     void = void or clients.is_agents(task.authority, approval.client)
+    signed = passkeys.stands(work.tenant, approval.passkey)
+    void = void or (approval.passkey is not None and not signed)
     return {
         "id": approval.id,
         "approver": approver.model_dump(),
         "given_at": approval.given_at,
         "expires_at": approval.expires_at,
         "revoked": void or work.tenant.revokes_any(approver.issuer, approver.subjects),
+        "signed": signed,
     }
 
 

@@ -34,7 +34,7 @@ class JournalEntry(Record):
     changes: str
     """Encrypted under the tenant's key."""
     withdrawals: dict[str, dict[str, Any]] | None = None
-    """Revocations, legal holds and erasures, by id."""
+    """Revocations, legal holds, erasures and passkeys' standing, by id."""
 
 
 class Journal(Record):
@@ -116,6 +116,20 @@ class ApprovalRecord(Record):
     """How often the family had started this action. One more spends it, even in another task."""
     client: str | None = None
     """Of the approver's token. It stops counting if the task's agent turns out to use that client."""
+    passkey: str | None = None
+    """The id of the one that signed it. It stops counting when that is replaced or removed."""
+
+
+class PasskeyRecord(Record):
+    id: str
+    owner: Identity
+    credential_id: str
+    public_key: str
+    """A COSE key, in base64."""
+    rp_id: str
+    enrolled_at: float
+    confirmed_by: Identity | None = None
+    confirmed_at: float | None = None
 
 
 class RejectionRecord(Record):

@@ -17,6 +17,7 @@ from gateway.service.core.redact_input import clean_note, note_detail
 from gateway.service.core.tenant import NewTenant, Revocation, Tenant, covers_issuer
 from gateway.service.core.witness import Witnessed
 from gateway.service.core.work import Memory, UnitOfWork
+from gateway.service.passkeys import restoring
 from gateway.service.recovery import replay, upgrade
 from gateway.service.recovery.history import History, read_history
 from gateway.service.recovery.outdated import (
@@ -56,7 +57,7 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     if not has_pins:
         tenant.empty_map("pins")
 
-    record = tenant.record
+    record, backups_generation = tenant.record, tenant.record.generation
     record.generation = max(record.generation, seen.generation if seen else 0) + 1
     record.supersedes = b64(seen.frontier.root) if seen else None
     event = {"generation": record.generation, "abandoned_head": seen.note if seen else None}
@@ -65,6 +66,7 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     lost = [entry for entry in witnessed if _is_news(entry, tenant.revocation(entry["id"]))]
     for entry in lost:
         revocations.apply(work, entry, None, actor=GATEWAY)
+    restoring.carry_over(work, backups_generation, withdrawn, index_matches_log=not any(of_another_time))
     erased = {family for family, entry in withdrawn.items() if entry.get("erased")}
     erased_again = sum(_erase_again(work, family) for family in sorted(erased))
     history = read_history(work, tenant.witnessed if has_pins and not any(of_another_time) else 0, erased)

@@ -5,7 +5,7 @@ from typing import Any
 from gateway.model import limits
 from gateway.model.encoding import new_id
 from gateway.model.errors import Conflict, InvalidValue, NotFound
-from gateway.model.requests import Approve, Reject
+from gateway.model.requests import Approve, ChallengeApproval, Reject
 from gateway.service.core import actions, clients, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
@@ -14,30 +14,26 @@ from gateway.service.core.facts import Facts, action_facts
 from gateway.service.core.records import ActionRef, ApprovalRecord, RejectionRecord
 from gateway.service.core.redact_input import clean_note, note_detail
 from gateway.service.core.work import UnitOfWork
+from gateway.service.passkeys import challenges, signing
 from gateway.service.tasks import forks
 
 
 def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
-    task, approver, lifetimes = work.task(), work.caller.identity, work.context.settings.lifetimes
+    task, approver = work.task(), work.caller.identity
     record, digest = task.authority, ask.action_digest
-    expires_in = ask.expires_in or lifetimes.approval_seconds
-    if expires_in > lifetimes.longest_approval_seconds:
-        raise InvalidValue(f"expires_in may be {lifetimes.longest_approval_seconds:,} seconds at most; lower it")
+    nonce = ask.signature and challenges.parse(ask.signature.nonce)
+    expires_in = round(nonce.expires_at - nonce.issued_at, 3) if nonce else _lifetime(work, ask.expires_in)
     action = actions.find(task, digest)
-    allowed = require(work, "approve", task, _facts(work, task, action) | {"request": {"expires_in": expires_in}})
+    # A signature that policy is told of is checked below, before anything changes.
+    asked = {"expires_in": expires_in, "signed": nonce is not None}
+    allowed = require(work, "approve", task, _facts(work, task, action) | {"request": asked})
 
     request = work.retry_mac(task.family, digest)
     # Remembered apart from the approval, so that a late retry cannot give again one that has since been spent.
     if request and (earlier := task.index.get("approved", request)):
         return dict(earlier)
-    if action is None:
-        raise _not_pending()
-    # A second approver with a stale page must not arm the agent to do it again.
-    if actions.has_run(task, digest):
-        raise InvalidValue(
-            "the action has already started; it can be approved again only if the agent asks to do it again",
-            code="action_not_pending",
-        )
+    action = _approvable(task, action)
+    proof = signing.accept(work, task, digest, ask.signature) if ask.signature else {}
     record.approvals = [given for given in record.approvals if given.expires_at > work.now]
     if len(record.approvals) >= limits.APPROVALS:
         raise Conflict(f"the task has {limits.APPROVALS:,} unspent approvals; withdraw some", code="too_many")
@@ -50,17 +46,27 @@ def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
         digest=digest,
         approver=approver,
         given_at=work.now,
-        expires_at=work.now + expires_in,
+        expires_at=nonce.expires_at if nonce else work.now + expires_in,
         revocations_before=work.tenant.times_revoked(approver),
         starts_before=ledger.starts_of(task.family, digest),
         client=clients.suspect(work.caller),
+        passkey=proof.get("passkey"),
     )
     record.approvals.append(approval)
+    shown = actions.shown_approval(approval) | {"signed": bool(proof)}
     if request:
-        task.index.put("approved", request, value=list(actions.shown_approval(approval).items()))
+        task.index.put("approved", request, value=list(shown.items()))
     task.reviewed("approve", approver, work.now)
-    work.emit("approval", task, note_detail(clean_note(work)), decision=allowed.id, approvals=[approval.id])
-    return actions.shown_approval(approval)
+    work.emit("approval", task, note_detail(clean_note(work)), decision=allowed.id, approvals=[approval.id], **proof)
+    return shown
+
+
+def challenge_approval(work: UnitOfWork, ask: ChallengeApproval) -> dict[str, Any]:
+    """Policy is asked as for the approval itself, so that nobody is prompted to sign what would be denied."""
+    task, expires_in = work.task(), _lifetime(work, ask.expires_in)
+    action = actions.find(task, ask.action_digest)
+    require(work, "approve", task, _facts(work, task, action) | {"request": {"expires_in": expires_in, "signed": True}})
+    return signing.challenge(work, task, _approvable(task, action).digest, expires_in)
 
 
 def withdraw(work: UnitOfWork, _: None) -> None:
@@ -110,6 +116,26 @@ def reject(work: UnitOfWork, ask: Reject) -> dict[str, Any]:
     if not retracts:
         _reject_in_family(work, task, rejection)
     return actions.shown_rejection(task, rejection)
+
+
+def _lifetime(work: UnitOfWork, expires_in: float | None) -> float:
+    lifetimes = work.context.settings.lifetimes
+    expires_in = expires_in or lifetimes.approval_seconds
+    if expires_in > lifetimes.longest_approval_seconds:
+        raise InvalidValue(f"expires_in may be {lifetimes.longest_approval_seconds:,} seconds at most; lower it")
+    return expires_in
+
+
+def _approvable(task: OpenTask, action: ActionRef | None) -> ActionRef:
+    if action is None:
+        raise _not_pending()
+    # A second approver with a stale page must not arm the agent to do it again.
+    if actions.has_run(task, action.digest):
+        raise InvalidValue(
+            "the action has already started; it can be approved again only if the agent asks to do it again",
+            code="action_not_pending",
+        )
+    return action
 
 
 def _reject_in_family(work: UnitOfWork, task: OpenTask, rejection: RejectionRecord) -> None:

@@ -8,7 +8,7 @@ from gateway.model.decision import ActionNeeds
 from gateway.model.encoding import timestamp
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.model.requests import ListTasks
-from gateway.service.core import actions, clients, ledger
+from gateway.service.core import actions, clients, ledger, passkeys
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
@@ -148,7 +148,10 @@ def _pending(
         "approvals_valid": needs.approvals_valid,
         "why": needs.why,
         "escrowed": facts.get("escrowed", []),
-        "approvals": [*map(actions.shown_approval, live)],
+        "signed_approvals": bool(needs.signed_approvals),
+        "approvals": [
+            actions.shown_approval(given) | {"signed": passkeys.stands(work.tenant, given.passkey)} for given in live
+        ],
         "ran_in": facts["ran_in"] if _reviews(work, task) else [],
     }
 

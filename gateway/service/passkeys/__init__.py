@@ -1,0 +1,1 @@
+"""Passkeys: enrolling, confirming and removing them, and checking what they sign."""
