@@ -1,7 +1,9 @@
 """For an action marked `signed_approvals`, only an approval that the approver's own passkey signed counts, once."""
 
+import json
 import re
 import uuid
+from hashlib import sha256
 
 import cbor2
 import pytest
@@ -9,7 +11,6 @@ import pytest
 from gateway import Denied, IntegrityError, InvalidValue
 from gateway.audit.verifier import verify
 from gateway.model.encoding import b64url, from_b64
-from gateway.model.passkeys import Statement, blinded_action
 from gateway.model.transport import Call
 from gateway.service.service import Service
 from tests.audit.live import auditor, keys_of
@@ -74,11 +75,14 @@ def test_a_signed_approval_starts_its_action_once(gateway, algorithm):
 def test_the_challenge_is_the_hash_of_a_statement_that_the_approver_can_check(gateway):
     declare(gateway)
     challenge = signer(gateway).post("tasks/t/challenges", {"action_digest": digest(WIRE)})
-    statement = Statement(**challenge["statement"])
-    assert challenge["options"]["challenge"] == b64url(statement.challenge())
-    assert challenge["options"]["userVerification"] == "required"
-    assert statement.blinded_action == blinded_action(from_b64(challenge["salt"]), digest(WIRE))
-    assert (statement.tenant, statement.task, statement.subject) == (gateway.tenant, "t", "ann")
+    statement, options = challenge["statement"], challenge["options"]
+    # As docs/spec/evidence.md has it, with none of the gateway's own code.
+    text = json.dumps(statement, sort_keys=True, separators=(",", ":")).encode()
+    assert options["challenge"] == b64url(sha256(b"checkpoint-gateway/approval/1\0" + text).digest())
+    salted = from_b64(challenge["salt"]) + bytes.fromhex(digest(WIRE))
+    assert from_b64(statement["blinded_action"]) == sha256(salted).digest()
+    assert (statement["tenant"], statement["task"], statement["subject"]) == (gateway.tenant, "t", "ann")
+    assert options["userVerification"] == "required"
 
 
 def test_an_unsigned_approval_is_refused_with_its_remedy(gateway):
@@ -406,6 +410,19 @@ def test_a_restore_that_cannot_tell_ends_every_passkey(gateway, missing):
         with database(gateway) as db:
             db.execute("UPDATE index_nodes SET owner = ? WHERE owner = ?", owners)
     assert standing(gateway) == []
+
+
+def test_an_older_tenant_record_over_newer_rows_revives_no_passkey(gateway):
+    ann = signer(gateway)
+    older = snapshot(gateway, "tenants")
+    gateway.operator().remove_passkey(ann.passkey_id)
+    signer(gateway, "bob")
+    put_back(gateway, older)
+    acknowledge(gateway)
+    assert standing(gateway) == []
+    task = declare(gateway)
+    ann.enrol().confirmed().approve(WIRE)
+    assert task.start_effect("k", WIRE).grant
 
 
 def test_evidence_proves_signatures_shows_no_digest_and_outlives_an_erasure(gateway):

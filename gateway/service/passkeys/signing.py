@@ -57,7 +57,7 @@ def _callers_passkey(work: UnitOfWork, origin: str) -> PasskeyRecord:
 
 
 def _circumstances(task: OpenTask, digest: str) -> list[object]:
-    """What would have ended an approval also ends a challenge: a start, a rejection, a rewind or a handoff."""
+    """What would have ended an approval also ends a challenge: a start, a rejection or a rewind."""
     rejection = actions.rejection_of(task, digest)
     since = ledger.starts_of(task.family, digest), task.authority.approval_round, rejection and rejection.at
     return ["approval", task.uid, _blinded(task, digest), *since]
