@@ -33,6 +33,7 @@ from gateway.model.errors import (
     Unavailable,
 )
 from gateway.model.identity import Identity
+from gateway.model.proof_keys import ClientCertificate, DpopKey
 from gateway.model.responses import (
     Approval,
     Attached,
@@ -69,12 +70,14 @@ __all__ = [
     "Attached",
     "Checkpoint",
     "Client",
+    "ClientCertificate",
     "ClientCredentials",
     "ConfigurationError",
     "Conflict",
     "Continued",
     "Denied",
     "Difference",
+    "DpopKey",
     "Drift",
     "Effect",
     "EffectContext",

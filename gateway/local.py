@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gateway.forking import delaying_fork
+from gateway.identity.proofs import Shown
 from gateway.model.errors import Unavailable
 from gateway.model.jsonvalue import decode, encode
 from gateway.model.processes import PerProcess
+from gateway.model.proof_keys import Proof
 from gateway.model.transport import Call
 from gateway.service.service import Service
 from gateway.settings import load_settings
@@ -35,7 +37,7 @@ class LocalGateway:
         self._joined: _Running | None = None
         self._join(service)
 
-    def call(self, call: Call, token: str) -> Any:
+    def call(self, call: Call, token: str, proof: Proof | None = None) -> Any:
         if self._closed:
             raise Unavailable("this client is closed; make a new one")
         if self._joined is not _running.get():
@@ -43,7 +45,7 @@ class LocalGateway:
         if not self._is_served():
             raise Unavailable("the gateway in this process has stopped; make a new client")
         with delaying_fork():
-            answer = self._service.call(call, self._service.authenticate(token), "local")
+            answer = self._service.call(call, self._service.authenticate(token, Shown(own_key=proof)), "local")
         if not isinstance(answer, dict):
             return answer
         # Through JSON, as over HTTP, so that the caller shares no object with the service.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
+import httpx
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -121,6 +122,18 @@ class WebhookSettings(Table):
         return self
 
 
+def _base_url(url: str) -> str:
+    if not re.fullmatch(
+        r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?", url, re.ASCII | re.IGNORECASE
+    ):
+        raise ValueError('give the URL as clients do, in ASCII and with no query: "https://gateway.example.com"')
+    try:
+        httpx.URL(url).host  # noqa: B018 - it decodes the name
+    except (httpx.InvalidURL, ValueError):
+        raise ValueError("its host is not a name or an address; correct it") from None
+    return url
+
+
 class ServerSettings(Table):
     host: str = Field("127.0.0.1", pattern=r"^[A-Za-z0-9.:%_-]{1,255}$")
     port: int = Field(8000, ge=0, le=65535)
@@ -128,7 +141,11 @@ class ServerSettings(Table):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
+    tls_client_optional: bool = False
     trusted_proxies: list[IPvAnyNetwork] = []
+    client_cert_header: bool = False
+    urls: list[Annotated[str, AfterValidator(_base_url)]] = []
+    """Where callers reach this gateway. A DPoP proof must be for one of them."""
     requests_per_second: float | None = Field(None, ge=0.001)
     burst: int = Field(100, ge=1, le=1_000_000)
     metrics: bool = True
@@ -149,6 +166,10 @@ class ServerSettings(Table):
     def _is_safe(self) -> Self:
         if (self.tls_certificate is None) != (self.tls_key is None) or (self.tls_client_ca and not self.tls_key):
             raise ValueError("TLS needs both tls_certificate and tls_key; set both, or no tls_ setting")
+        if self.tls_client_optional and not self.tls_client_ca:
+            raise ValueError("tls_client_optional needs the authorities of clients' certificates; set tls_client_ca")
+        if self.client_cert_header and not self.trusted_proxies:
+            raise ValueError("client_cert_header is believed only from a proxy; list yours in trusted_proxies")
         if any(network.prefixlen == 0 for network in self.trusted_proxies):
             raise ValueError("trusted_proxies would let anyone choose their address; list only your proxies")
         return self

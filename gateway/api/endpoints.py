@@ -13,7 +13,10 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from gateway.api.observing import visit_of
+from gateway.api.proofs import authorization, shown_by
 from gateway.api.rate_limits import RateLimiter
+from gateway.identity.callers import Admitted
+from gateway.identity.proofs import Shown
 from gateway.model import jsonvalue, limits
 from gateway.model.errors import InvalidValue, TooLarge, Unauthenticated
 from gateway.model.identity import Caller
@@ -21,6 +24,7 @@ from gateway.model.routes import Route
 from gateway.model.transport import Call
 from gateway.service.service import Service
 
+TOKEN_SCHEMES = ("bearer", "dpop")
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _CARRY_STATE = ("save", "attach")
@@ -40,27 +44,30 @@ class Admission:
         self.service = service
         self._limiter = limiter
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="gateway-request")
-        self._familiar: TTLCache[str, Caller] = TTLCache(_FAMILIAR_TOKENS, _FAMILIAR_SECONDS)
+        self._familiar: TTLCache[tuple[str, Shown], Admitted] = TTLCache(_FAMILIAR_TOKENS, _FAMILIAR_SECONDS)
 
     def in_thread(self, work: Callable[..., _T], *arguments: Any) -> "asyncio.Future[_T]":
         in_context = contextvars.copy_context().run
         return asyncio.get_running_loop().run_in_executor(self._threads, lambda: in_context(work, *arguments))
 
-    async def admit(self, token: str) -> Caller:
-        """Who a request counts against, and whether its body is worth reading. Only `authenticate` lets it act."""
-        caller = self._familiar.get(token)  # only the event loop touches it, so it needs no lock
-        if caller is None:
-            caller = self._familiar[token] = await self.in_thread(self.authenticate, token)
+    async def admit(self, token: str, shown: Shown) -> Admitted:
+        """Checks the token, its proof and the rate limit, before the body is read.
+
+        A token that came lately with the same certificate, or with none, saves the hop to a thread. A DPoP proof is
+        good once, so its admission is never kept.
+        """
+        admitted = self._familiar.get((token, shown))  # only the event loop touches it, so it needs no lock
+        if admitted is not None and not admitted.lapsed:
+            self._limit(admitted.caller)
+            return admitted
+        admitted = await self.in_thread(self.service.admit, token, shown, self._limit)
+        if shown.dpop is None:
+            self._familiar[token, shown] = admitted
+        return admitted
+
+    def _limit(self, caller: Caller) -> None:
         if self._limiter is not None:
             self._limiter.take(caller)
-        return caller
-
-    def authenticate(self, token: str) -> Caller:
-        try:
-            return self.service.authenticate(token)
-        except Unauthenticated:
-            self._familiar.pop(token, None)
-            raise
 
 
 class Endpoint:
@@ -68,6 +75,7 @@ class Endpoint:
         self._admission = admission
         self._name = name
         self._route = route
+        self._server = admission.service.context.settings.server
         self._takes_body = route.request is not None and route.method != "GET"
         state_bytes = admission.service.context.settings.limits.state_bytes if name in _CARRY_STATE else 0
         self.body_limit = state_bytes + _CARRY_EFFECTS.get(name, 0) + limits.SMALL_BODY_BYTES
@@ -78,19 +86,20 @@ class Endpoint:
         await response(scope, receive, send)
 
     async def respond(self, request: Request) -> Response:
-        token = bearer(request)
-        await self.admit(request, token)
+        admitted = await self.admit(request, identity_token(request))
         body = await read_body(request, self.body_limit) if self._takes_body else bytearray()
-        return await self.answer(request, token, body)
+        return await self.answer(request, admitted, body)
 
-    async def admit(self, request: Request, token: str) -> None:
-        visit_of(request.scope).tenant = (await self._admission.admit(token)).tenant
+    async def admit(self, request: Request, token: str) -> Admitted:
+        admitted = await self._admission.admit(token, shown_by(request, self._server))
+        visit_of(request.scope).tenant = admitted.caller.tenant
+        return admitted
 
-    async def answer(self, request: Request, token: str, body: bytearray) -> Response:
-        return await self._admission.in_thread(self._answer, request, token, body)
+    async def answer(self, request: Request, admitted: Admitted, body: bytearray) -> Response:
+        return await self._admission.in_thread(self._answer, request, admitted, body)
 
-    def _answer(self, request: Request, token: str, body: bytearray) -> Response:
-        name, route, caller = self._name, self._route, self._admission.authenticate(token)
+    def _answer(self, request: Request, admitted: Admitted, body: bytearray) -> Response:
+        name, route, caller = self._name, self._route, admitted.still_valid()
         if route.method == "GET":
             fields: Any = _query(request)
         else:
@@ -127,15 +136,9 @@ def _with_large_state(answer: dict[str, Any]) -> Response:
     return StreamingResponse(pieces(), headers=PRIVATE | length, media_type="application/json")
 
 
-def authorization(request: Request) -> tuple[str, str]:
-    """The header's scheme in lower case, and its credentials."""
-    scheme, _, credentials = request.headers.get("authorization", "").strip().partition(" ")
-    return scheme.lower(), credentials
-
-
-def bearer(request: Request) -> str:
+def identity_token(request: Request) -> str:
     scheme, token = authorization(request)
-    if scheme != "bearer" or not token:
+    if scheme not in TOKEN_SCHEMES or not token:
         raise Unauthenticated("the request has no identity; send `Authorization: Bearer` and an identity JWT")
     return token
 

@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl, unquote_plus
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gateway.api.endpoints import PRIVATE, Endpoint, authorization, bearer, read_body
+from gateway.api.endpoints import PRIVATE, TOKEN_SCHEMES, Endpoint, identity_token, read_body
 from gateway.api.observing import note_error
+from gateway.api.proofs import authorization, challenge, oauth_description
 from gateway.model import jsonvalue, limits
 from gateway.model.errors import Denied, InvalidValue, Unauthenticated
 
@@ -25,23 +26,22 @@ class IntrospectionEndpoint(Endpoint):
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != FORM:
             return await super().respond(request)
         scheme, credentials = authorization(request)
-        if scheme == "bearer":
-            await self.admit(request, bearer(request))
+        admitted = await self.admit(request, identity_token(request)) if scheme in TOKEN_SCHEMES else None
         # Otherwise the identity may be in the form, so some of a body must be read from anyone.
-        body = await read_body(request, self.body_limit if scheme == "bearer" else _STRANGERS_BYTES)
+        body = await read_body(request, self.body_limit if admitted else _STRANGERS_BYTES)
         if _JSON_OBJECT.match(body):  # `curl -d` calls JSON a form
-            return await self.answer(request, bearer(request), body)
+            return await self.answer(request, admitted or await self.admit(request, identity_token(request)), body)
         try:
             form = _form(body)
-            identity = _identity(scheme, credentials, form)
-            if scheme != "bearer":
-                await self.admit(request, identity)
+            if scheme and "client_secret" in form:
+                raise InvalidValue("the request has both an Authorization header and a client_secret; send one")
+            admitted = admitted or await self.admit(request, _client_secret(scheme, credentials, form))
             if "token" not in form:
                 raise InvalidValue("the form has no token; send the grant as `token`")
-            return await self.answer(request, identity, bytearray(jsonvalue.encode({"token": form["token"]})))
+            return await self.answer(request, admitted, bytearray(jsonvalue.encode({"token": form["token"]})))
         except (InvalidValue, Unauthenticated, Denied) as error:
             note_error(request.scope, error)
-            return _oauth_error(error, scheme)
+            return _oauth_error(request, error, scheme)
 
 
 def _form(body: bytearray) -> dict[str, str]:
@@ -56,11 +56,7 @@ def _form(body: bytearray) -> dict[str, str]:
     return dict(pairs)
 
 
-def _identity(scheme: str, credentials: str, form: dict[str, str]) -> str:
-    if scheme and "client_secret" in form:
-        raise InvalidValue("the request has both an Authorization header and a client_secret; send one")
-    if scheme == "bearer":
-        return credentials
+def _client_secret(scheme: str, credentials: str, form: dict[str, str]) -> str:
     if secret := _password(credentials) if scheme == "basic" else form.get("client_secret"):
         return secret
     raise Unauthenticated(
@@ -80,14 +76,15 @@ def _password(credentials: str) -> str:
     return unquote_plus(password)
 
 
-def _oauth_error(error: InvalidValue | Unauthenticated | Denied, scheme: str) -> Response:
+def _oauth_error(request: Request, error: InvalidValue | Unauthenticated | Denied, scheme: str) -> Response:
     """The usual problem, with the members, status and media type of RFC 6749, section 5.2."""
     status, name, headers = 400, "invalid_request", dict(PRIVATE)
     if isinstance(error, Denied):
         status, name = 403, "access_denied"
     elif isinstance(error, Unauthenticated):
-        status, name = 401, "invalid_token" if scheme == "bearer" else "invalid_client"
-        headers["www-authenticate"] = 'Basic realm="checkpoint-gateway"' if scheme == "basic" else "Bearer"
-    description = re.sub(r'[^ -~]|["\\]', "'", str(error))  # the only characters that OAuth allows there
-    body = error.problem() | {"status": status, "error": name, "error_description": description}
+        status, name = 401, "invalid_token" if scheme in TOKEN_SCHEMES else "invalid_client"
+        headers["www-authenticate"] = (
+            'Basic realm="checkpoint-gateway"' if scheme == "basic" else challenge(request, error)
+        )
+    body = error.problem() | {"status": status, "error": name, "error_description": oauth_description(error)}
     return Response(jsonvalue.encode(body), status, headers, "application/json")

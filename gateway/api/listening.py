@@ -14,6 +14,8 @@ from gateway.model.jsonvalue import encode
 from gateway.settings import ServerSettings
 
 HEADER_BYTES = 64 * 1024
+PEER_CERTIFICATE = "gateway.peer_certificate"
+"""In a request's scope: the certificate that the other end of the connection proved, in DER, or None."""
 _HEADER_SECONDS = 30
 _REMEDIES = {
     errno.EADDRINUSE: "it is in use; stop what listens there, or pick another with --port",
@@ -70,7 +72,7 @@ def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
             "correct server.tls_certificate and server.tls_key"
         ) from None
     if settings.tls_client_ca is not None:
-        context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_mode = ssl.CERT_OPTIONAL if settings.tls_client_optional else ssl.CERT_REQUIRED
         try:
             context.load_verify_locations(settings.tls_client_ca)
         except OSError:
@@ -80,10 +82,15 @@ def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
 
 
 class BoundedHeaders(HttpToolsProtocol):
-    """Uvicorn's fast parser would keep headers of any size, and wait for them for ever."""
+    """Uvicorn's fast parser would keep headers of any size, and wait for them for ever.
+
+    It would also keep the client's certificate from the application.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        tls = transport.get_extra_info("ssl_object")
+        self._certificate = tls.getpeercert(binary_form=True) if tls else None
         self._in_body = False
         self._header_bytes = 0
         self._impatience: asyncio.TimerHandle | None = None
@@ -110,6 +117,10 @@ class BoundedHeaders(HttpToolsProtocol):
         if self._in_body and self.cycle is not None and self.cycle.response_complete:
             self._start_waiting()  # for the rest of a body that was refused
         return None
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope[PEER_CERTIFICATE] = self._certificate  # type: ignore[literal-required]
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0

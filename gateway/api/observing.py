@@ -34,6 +34,8 @@ class Visit:
 
     id: str
     source: str
+    proxied: bool
+    """Whether the connection is a trusted proxy's."""
     route: str | None = None
     tenant: str | None = None
     status: int = 500
@@ -60,10 +62,9 @@ class Observing:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if self._proxies:
-            _follow_proxies(scope, self._proxies)
+        proxied = bool(self._proxies) and _follow_proxies(scope, self._proxies)
         client, path, started = scope.get("client"), scope["path"], time.perf_counter()
-        visit = scope[_VISIT] = Visit(os.urandom(12).hex(), client[0] if client else "unknown")
+        visit = scope[_VISIT] = Visit(os.urandom(12).hex(), client[0] if client else "unknown", proxied)
 
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -113,8 +114,11 @@ def _trace_id(scope: Scope) -> str | None:
     return None
 
 
-def _follow_proxies(scope: Scope, proxies: Sequence[Network]) -> None:
-    """The source is the nearest hop that is no trusted proxy. Whatever stands left of it, the caller wrote."""
+def _follow_proxies(scope: Scope, proxies: Sequence[Network]) -> bool:
+    """Whether the connection is a trusted proxy's.
+
+    The source is then the nearest hop that is no trusted proxy. Whatever stands left of it, the caller wrote.
+    """
 
     def is_proxy(hop: str) -> bool:
         address = _address(hop)
@@ -125,12 +129,13 @@ def _follow_proxies(scope: Scope, proxies: Sequence[Network]) -> None:
         return [item.strip() for value in values for item in value.split(",")]
 
     if not scope.get("client") or not is_proxy(scope["client"][0]):
-        return
+        return False
     if hops := listed(b"x-forwarded-for"):
         nearest = next((hop for hop in reversed(hops) if not is_proxy(hop)), hops[0])
         scope["client"] = str(_address(nearest) or "unknown"), 0
     if listed(b"x-forwarded-proto")[-1:] == ["https"]:
         scope["scheme"] = "https"
+    return True
 
 
 def _address(hop: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -63,11 +63,14 @@ def document() -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Checkpoint gateway", "version": version("checkpoint-gateway")},
-        "security": [{"identity": []}],
+        "security": [{"identity": []}, {"dpop": []}],
         "paths": paths,
         "components": {
             "schemas": schemas["$defs"],
-            "securitySchemes": {"identity": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
+            "securitySchemes": {
+                "identity": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+                "dpop": {"type": "http", "scheme": "dpop", "description": "RFC 9449, with a proof in `DPoP`."},
+            },
         },
     }
 

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api.observing import note_error
+from gateway.api.proofs import challenge
 from gateway.api.rate_limits import OverLimit
 from gateway.model.errors import GatewayError, NotFound, RollbackDetected
 from gateway.model.jsonvalue import encode
@@ -23,8 +24,6 @@ def install(app: FastAPI) -> None:
 
 def problem_response(error: GatewayError, headers: dict[str, str] | None = None) -> Response:
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **(headers or {})}
-    if error.status == 401:
-        headers["www-authenticate"] = "Bearer"
     if isinstance(error, OverLimit):
         headers["retry-after"] = str(error.retry_after)
     if error.status == 503 and not isinstance(error, RollbackDetected):
@@ -37,7 +36,7 @@ async def _gateway_error(request: Request, error: Exception) -> Response:
     note_error(request.scope, error)
     if error.status == 500:
         log.error("%s: %s", error.code, error)
-    return problem_response(error)
+    return problem_response(error, {"www-authenticate": challenge(request, error)} if error.status == 401 else None)
 
 
 async def _routing_error(_: Request, error: Exception) -> Response:

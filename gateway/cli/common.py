@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from gateway import Client, TokenFile
+from gateway import Client, ClientCertificate, DpopKey, TokenFile
 from gateway.model.encoding import decoded_text, visible
 from gateway.model.errors import ConfigurationError, Denied, GatewayError, InvalidValue, TooLarge
 from gateway.model.limits import MIB
@@ -89,12 +89,23 @@ def _connecting(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Connection")
 
 
+ProofKey = Annotated[
+    Path | None, _connecting("--proof-key", "FILE", "The private key of a bound token. Default: GATEWAY_PROOF_KEY.")
+]
+ProofCertificate = Annotated[
+    Path | None,
+    _connecting(
+        "--proof-certificate", "FILE", "With it, TLS proves the key, not DPoP. Default: GATEWAY_PROOF_CERTIFICATE."
+    ),
+]
 _CONNECTION_OPTIONS = {
     "url": Annotated[str | None, _connecting("--url", "URL", "Default: GATEWAY_URL, or else the local folder.")],
     "token": Annotated[str | None, _connecting("--token", "JWT", "Your identity. Default: GATEWAY_TOKEN.")],
     "token_file": Annotated[
         Path | None, _connecting("--token-file", "FILE", "A file that holds it. Default: GATEWAY_TOKEN_FILE.")
     ],
+    "proof_key": ProofKey,
+    "proof_certificate": ProofCertificate,
     "ca": Annotated[Path | None, _connecting("--ca", "FILE", "PEM authorities to trust. Default: GATEWAY_CA.")],
     "config": Config,
 }
@@ -109,6 +120,8 @@ class Connection:
     token_file: Path | None = None
     ca: Path | None = None
     config: Path | None = None
+    proof_key: Path | None = None
+    proof_certificate: Path | None = None
 
     def __post_init__(self) -> None:
         # An unset shell variable after --url must not quietly mean the local folder.
@@ -154,16 +167,24 @@ class Connection:
             raise InvalidValue("the token is not a JWT; give what `gateway identity issue` or your issuer printed")
         return token
 
+    def proof(self) -> DpopKey | ClientCertificate | None:
+        key, certificate = self.proof_key, self.proof_certificate
+        if key is None and certificate is None:
+            key, certificate = _path_variable("GATEWAY_PROOF_KEY"), _path_variable("GATEWAY_PROOF_CERTIFICATE")
+        if certificate is not None:
+            return ClientCertificate(certificate, key)
+        return None if key is None else DpopKey(key)
+
     def client(self) -> Client:
         """Use it in `with`. With no URL, the folder's gateway runs in this process."""
         if self.remote:
-            return Client(self.remote, self._identity, ca=self.ca or _path_variable("GATEWAY_CA"))
+            return Client(self.remote, self._identity, ca=self.ca or _path_variable("GATEWAY_CA"), proof=self.proof())
         if not has_settings(self.config):
             raise ConfigurationError(
                 f"there is no gateway.toml in {self.local}; give --url for a server, "
                 "--config for another folder, or run `gateway init`"
             )
-        return Client.local(self.local, self._identity)
+        return Client.local(self.local, self._identity, proof=self.proof())
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:

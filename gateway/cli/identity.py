@@ -10,6 +10,7 @@ import typer
 
 from gateway.cli import common, options, showing
 from gateway.model.identity import ROLES
+from gateway.model.proof_keys import binding_in
 
 if TYPE_CHECKING:
     from gateway.identity.explain import Explanation
@@ -30,6 +31,12 @@ def issue(
     tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose tasks it can reach.")] = "default",
     on_behalf_of: Annotated[str | None, typer.Option(metavar="PERSON", help="Whom the agent acts for.")] = None,
     expires_in: options.ExpiresIn = None,
+    bind: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A PEM public key or certificate. Each call must then prove its private key."
+        ),
+    ] = None,
     config: common.Config = None,
     as_json: common.Json = False,
 ) -> None:
@@ -49,6 +56,7 @@ def issue(
             tenant=tenant,
             on_behalf_of=on_behalf_of,
             lifetime=expires_in or 3600,
+            bound_to=None if bind is None else binding_in(bind),
             now=time.time(),
         )
     if as_json:

@@ -22,6 +22,7 @@ from gateway.model import jsonvalue
 from gateway.model.errors import InvalidValue
 from gateway.model.identity import Caller, Identity
 from gateway.model.limits import MIB
+from gateway.model.proof_keys import Proof
 
 if TYPE_CHECKING:
     from gateway.policy.settings import PolicySettings
@@ -46,6 +47,8 @@ def evaluate(
     on_behalf_of: Annotated[str | None, _on_task("--on-behalf-of", "PERSON", "Whom the caller acts for.")] = None,
     issuer: Annotated[str, _on_task("--issuer", "ISSUER", "The caller's.")] = "local",
     token: Annotated[str | None, _on_task("--token", "JWT", "A real identity, in place of --as.")] = None,
+    proof_key: common.ProofKey = None,
+    proof_certificate: common.ProofCertificate = None,
     source: Annotated[str, _on_task("--source", "ADDRESS", "The caller's IP address.")] = "local",
     at: Annotated[str | None, _on_task("--at", "TIME", "Such as 2027-01-31T09:00Z. Default: now.")] = None,
     config: Config = None,
@@ -68,7 +71,10 @@ def evaluate(
         claims = {"roles": tuple(roles or ["agent"]), "scopes": tuple(scopes or ()), "tenant": tenant or "default"}
         caller = token.strip() if token else Caller.model_validate({"identity": identity, "expires_at": 0, **claims})
         fields = _object(body.encode(errors="surrogateescape"), "--body")
-        documents = _rehearse(config, caller, source, operation, task, fields, moment(at, "--at") if at else None)
+        proof = common.Connection(proof_key=proof_key, proof_certificate=proof_certificate).proof() if token else None
+        documents = _rehearse(
+            config, caller, proof, source, operation, task, fields, moment(at, "--at") if at else None
+        )
     if print_input:
         common.print_json(documents[-1])
     else:
@@ -87,17 +93,19 @@ def _object(data: bytes, what: str) -> dict[str, Any]:
 def _rehearse(
     config: Path | None,
     caller: Caller | str,
+    proof: Proof | None,
     source: str,
     operation: str,
     task: str,
     fields: dict[str, Any],
     now: float | None,
 ) -> list[dict[str, Any]]:
+    from gateway.identity.proofs import Shown
     from gateway.service.admin.dry_run import inputs_for
 
     with common.open_service(config) as service:
         context = service.context if now is None else replace(service.context, clock=lambda: now)
-        known = service.authenticate(caller) if isinstance(caller, str) else caller
+        known = service.authenticate(caller, Shown(own_key=proof)) if isinstance(caller, str) else caller
         return inputs_for(context, known, source, operation, task, fields)
 
 

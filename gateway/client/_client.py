@@ -5,7 +5,7 @@ import dataclasses
 import os
 from typing import ClassVar, Self
 
-from gateway.client._credentials import Credentials, Renewal, TokenSource
+from gateway.client._credentials import Credentials, Renewal, TokenSource, proof_for
 from gateway.client._flows import ASYNCIO, THREADS, Awaiting, Blocking, Flow, Runtime, operation
 from gateway.client._holding import Holding, T
 from gateway.client._reading import Reading
@@ -20,6 +20,8 @@ from gateway.client._transports import (
     LocalTransport,
     Trust,
 )
+from gateway.model.errors import ConfigurationError
+from gateway.model.proof_keys import ClientCertificate, Proof
 
 
 class BaseClient(Holding[T], Reading, Steering):
@@ -27,6 +29,8 @@ class BaseClient(Holding[T], Reading, Steering):
     _http: ClassVar[type[HttpTransport | AsyncHttpTransport]]
     _local: ClassVar[type[LocalTransport | AsyncLocalTransport]]
     _owns_transport = True
+    _shown_by_connections: str | None = None
+    """The thumbprint of the proof that its connections were made with: empty for none, None for a local client."""
 
     def __init__(
         self,
@@ -36,15 +40,19 @@ class BaseClient(Holding[T], Reading, Steering):
         timeout: float = 30,
         retries: int = 3,
         ca: Trust = None,
+        proof: Proof | None = None,
         secrets: Secrets | None = None,
         on_redaction: RedactionListener | None = None,
     ) -> None:
         """`token` is an identity JWT, a `TokenFile`, `ClientCredentials`, or a function to call for each request.
 
         `timeout` is in seconds, for each attempt. `ca` is a PEM file of authorities to trust, or an SSLContext.
+        `proof` is the `DpopKey` or `ClientCertificate` that the token is bound to. `ClientCredentials` brings its own.
         `on_redaction(task_id, redactions)` hears of every secret that this client or the gateway left out.
         """
-        transport, credentials = self._http(url, timeout, ca), Credentials(token)
+        credentials = Credentials(token, proof=proof)
+        transport = self._http(url, timeout, ca, credentials.proof)
+        self._shown_by_connections = credentials.proof.thumbprint if credentials.proof else ""
         self._session = Session(transport, self._runtime, credentials, retries, secrets or Secrets(), on_redaction)
 
     @classmethod
@@ -53,13 +61,14 @@ class BaseClient(Holding[T], Reading, Steering):
         folder: str | os.PathLike[str],
         token: TokenSource,
         *,
+        proof: Proof | None = None,
         retries: int = 3,
         secrets: Secrets | None = None,
         on_redaction: RedactionListener | None = None,
     ) -> Self:
         """Run the service in this process, on a folder made by `gateway init`. This process can then read its keys."""
         client = cls.__new__(cls)
-        transport, credentials = cls._local(folder), Credentials(token)
+        credentials, transport = Credentials(token, proof=proof), cls._local(folder)
         client._session = Session(transport, cls._runtime, credentials, retries, secrets or Secrets(), on_redaction)
         return client
 
@@ -68,12 +77,23 @@ class BaseClient(Holding[T], Reading, Steering):
         """What this client keeps out of its requests. Add to it with `client.secrets.add(value)`."""
         return self._session.secrets
 
-    def acting_as(self, token: TokenSource, *, secrets: Secrets | None = None, renew: Renewal | None = None) -> Self:
+    def acting_as(
+        self,
+        token: TokenSource,
+        *,
+        secrets: Secrets | None = None,
+        renew: Renewal | None = None,
+        proof: Proof | None = None,
+    ) -> Self:
         """A client for another identity that shares this one's connections. It is cheap, and needs no closing.
 
         `renew` is called when the gateway refuses the token, and returns a new one for the same identity, or None.
+        `proof` is by default this client's.
         """
-        other, credentials = copy.copy(self), Credentials(token, renew)
+        proof = proof_for(token, proof) or self._session.credentials.proof
+        if isinstance(proof, ClientCertificate) and self._shown_by_connections not in (None, proof.thumbprint):
+            raise ConfigurationError("this client's connections do not show that certificate; make a Client with it")
+        other, credentials = copy.copy(self), Credentials(token, renew, proof=proof)
         other._session = dataclasses.replace(self._session, credentials=credentials, secrets=secrets or self.secrets)
         other._owns_transport = False
         return other

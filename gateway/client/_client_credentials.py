@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.client._credentials import ManagedToken, unverified_claims
+from gateway.client._credentials import ManagedToken, proof_for, unverified_claims
 from gateway.client._flows import Flow, Runtime
 from gateway.client._token_endpoint import AuthMethod, Form, Secret, TokenEndpoint
 from gateway.client._transports import Trust
 from gateway.model.encoding import Clock
 from gateway.model.errors import ConfigurationError, GatewayError
 from gateway.model.processes import PerProcess
+from gateway.model.proof_keys import Proof
 
 _log = logging.getLogger("gateway.client")
 
@@ -56,13 +57,14 @@ class ClientCredentials(ManagedToken):
         self,
         *,
         client_id: str,
-        client_secret: Secret,
+        client_secret: Secret | None = None,
         issuer: str | None = None,
         token_url: str | None = None,
         scope: str | Iterable[str] | None = None,
         resource: str | Iterable[str] | None = None,
         audience: str | None = None,
         auth_method: AuthMethod | None = None,
+        proof: Proof | None = None,
         ca: Trust = None,
         timeout: float = 10,
         clock: Clock = time.time,
@@ -71,8 +73,12 @@ class ClientCredentials(ManagedToken):
 
         `client_secret` may be a function, which is called for each token. `resource` is RFC 8707's, and `audience` is
         Auth0's. `ca` is a PEM file of authorities to trust for the provider, or an SSLContext.
+
+        With `proof`, its tokens are bound to that key or certificate, and a client that is given them proves it.
+        A certificate may also stand in for the secret.
         """
-        self._endpoint = TokenEndpoint(issuer, token_url, client_id, client_secret, auth_method, ca, timeout)
+        self._proof = proof_for(None, proof)
+        self._endpoint = TokenEndpoint(issuer, token_url, client_id, client_secret, auth_method, proof, ca, timeout)
         asked: Form = {
             "grant_type": "client_credentials",
             "scope": " ".join(_texts(scope, "scope")),

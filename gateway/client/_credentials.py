@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import SecretStr
 
 from gateway.client._flows import THREADS, Flow, Runtime, run_blocking
-from gateway.model import jsonvalue
+from gateway.model import bindings, jsonvalue
 from gateway.model.encoding import from_b64url
-from gateway.model.errors import InvalidValue, Unauthenticated
+from gateway.model.errors import ConfigurationError, InvalidValue, Unauthenticated
+from gateway.model.proof_keys import ClientCertificate, DpopKey, Proof
 
 TokenSource = str | SecretStr | Callable[[], str] | Callable[[], Awaitable[str]]
 Renewal = Callable[[], TokenSource | Awaitable[TokenSource] | None]
@@ -22,6 +23,9 @@ _JWT = re.compile(r"[\w=-]+\.[\w=-]+\.[\w=-]+", re.ASCII)
 class ManagedToken(ABC):
     """A token function that a client can also wait for without blocking its event loop, and tell of a refusal."""
 
+    _proof: Proof | None = None
+    """What its tokens are bound to, if it knows."""
+
     def __call__(self) -> str:
         """The current token. This may block."""
         return run_blocking(self._token(THREADS, None))
@@ -32,8 +36,16 @@ class ManagedToken(ABC):
 
 
 class Credentials:
-    def __init__(self, source: TokenSource, renew: Renewal | None = None, *, one_identity: bool = False) -> None:
+    def __init__(
+        self,
+        source: TokenSource,
+        renew: Renewal | None = None,
+        *,
+        proof: Proof | None = None,
+        one_identity: bool = False,
+    ) -> None:
         """With `one_identity`, which `renew` implies, every token must name whom the first one named."""
+        self.proof = proof_for(source, proof)
         self._source = source
         self._renew = renew
         self._one_identity = one_identity or renew is not None
@@ -41,7 +53,9 @@ class Credentials:
 
     def for_one_identity(self) -> "Credentials":
         """A client's function may give another user's token for each request, but a task has one holder."""
-        return self if self._one_identity or not callable(self._source) else type(self)(self._source, one_identity=True)
+        if self._one_identity or not callable(self._source):
+            return self
+        return type(self)(self._source, proof=self.proof, one_identity=True)
 
     def token(self, runtime: Runtime) -> Flow[str]:
         token = yield from _token_from(self._source, runtime)
@@ -62,6 +76,28 @@ class Credentials:
         _require_same_identity(refused, token)
         self._source = source
         return token
+
+
+def proof_for(source: object, proof: Proof | None) -> Proof | None:
+    """The one that was given, or else the token source's own."""
+    if not isinstance(proof, DpopKey | ClientCertificate | None):
+        raise ConfigurationError("proof= must be DpopKey(file) or ClientCertificate(certificate, key)")
+    own = source._proof if isinstance(source, ManagedToken) else None
+    if own and proof and own.thumbprint != proof.thumbprint:
+        raise ConfigurationError("proof= differs from the one that ClientCredentials binds its tokens to; leave it out")
+    return proof or own
+
+
+def identity_headers(token: str, proof: Proof | None, method: str, url: str) -> dict[str, str]:
+    """For one attempt at one request. Only a token that is bound to a DPoP key is sent with a proof."""
+    if isinstance(proof, DpopKey) and bindings.KEY in unverified_binding(token):
+        return {"authorization": f"DPoP {token}", "dpop": proof._sign(method, url, ath=bindings.digest(token.encode()))}
+    return {"authorization": f"Bearer {token}"}
+
+
+def unverified_binding(token: str) -> dict[str, Any]:
+    cnf = unverified_claims(token).get("cnf")
+    return cnf if isinstance(cnf, dict) else {}
 
 
 def unverified_claims(token: str) -> dict[str, Any]:

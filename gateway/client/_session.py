@@ -14,6 +14,7 @@ from gateway.client._flows import Flow, Runtime
 from gateway.client._secrets import Secrets
 from gateway.client._transports import RetryableError, Transport
 from gateway.model import jsonvalue
+from gateway.model.bindings import PROOF_INVALID
 from gateway.model.errors import (
     ConfigurationError,
     Denied,
@@ -141,12 +142,14 @@ class Session:
     def _attempt(self, call: Call) -> Flow[Any]:
         token = yield from _before_sending(self.credentials.token(self.runtime))
         try:
-            return (yield self.transport.send(call, token))
-        except Unauthenticated:  # the gateway did nothing, so any call may be repeated
+            return (yield self.transport.send(call, token, self.credentials.proof))
+        except Unauthenticated as error:  # the gateway did nothing, so any call may be repeated
+            if error.code == PROOF_INVALID:  # no new token mends it, and a replay means that a copy did get through
+                raise
             fresh = yield from _before_sending(self.credentials.replacement(token, self.runtime))
             if fresh is None:
                 raise
-        return (yield self.transport.send(call, fresh))
+        return (yield self.transport.send(call, fresh, self.credentials.proof))
 
 
 def check_id(kind: str, value: Any) -> None:

@@ -1,22 +1,21 @@
-"""Asking an OAuth provider for a token with a client's id and secret (RFC 6749, section 4.4)."""
+"""Asking an OAuth provider for a token with a client's id, and its secret or certificate (RFC 6749, section 4.4)."""
 
 import base64
-import json
 import os
-import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Literal, get_args
 from urllib.parse import quote_plus
 
-import httpx
 from pydantic import SecretStr
 
-from gateway.client._credentials import looks_like_jwt
+from gateway.client._credentials import looks_like_jwt, unverified_binding
 from gateway.client._transports import Trust, ssl_context
 from gateway.model.encoding import visible
 from gateway.model.errors import ConfigurationError, GatewayError, Unauthenticated, Unavailable
-from gateway.model.limits import MIB
-from gateway.model.urls import is_loopback, may_use_proxy, secure_url
+from gateway.model.json_client import Answer, JsonClient, WrongAnswer, discover
+from gateway.model.proof_keys import ClientCertificate, Proof, ask_for_token, binding_to
+from gateway.model.urls import secure_url
 
 AuthMethod = Literal["client_secret_basic", "client_secret_post"]
 Secret = str | SecretStr | Callable[[], str]
@@ -29,6 +28,7 @@ _REMEDIES = {
     "unsupported_grant_type": "allow this client the client credentials grant",
     "invalid_scope": "check scope=, and that this client may have it",
     "invalid_target": "check resource=, and that this client may use it",
+    "invalid_dpop_proof": "check this machine's clock, and that the provider takes this type of key",
 }
 
 
@@ -40,8 +40,9 @@ class TokenEndpoint:
         issuer: str | None,
         url: str | None,
         client_id: str,
-        secret: Secret,
+        secret: Secret | None,
         method: AuthMethod | None,
+        proof: Proof | None,
         ca: Trust,
         timeout: float,
     ) -> None:
@@ -56,83 +57,74 @@ class TokenEndpoint:
         self.where = _checked_url(issuer, "issuer") if url is None else _checked_url(url, "token_url")
         self.client_id = client_id.strip()
         self._url = None if url is None else self.where
-        self._secret = secret if callable(secret) else SecretStr(_secret_text(secret))
+        by_certificate = isinstance(proof, ClientCertificate)
+        if secret is None and by_certificate and method is None:
+            self._secret: Secret | None = None
+        else:
+            self._secret = secret if callable(secret) else SecretStr(_secret_text(secret))
         self._methods = [method] if method else list(_METHODS)
-        self._ca = ssl_context(ca, "https", False) if isinstance(ca, str | os.PathLike) else ca
+        self._proof = proof
+        if by_certificate or isinstance(ca, str | os.PathLike):
+            ca = ssl_context(ca, self.where, proof)
+        self._ca = ca
         self._timeout = timeout
 
     def request(self, form: Form) -> dict[str, Any]:
-        """The provider's answer, whose `access_token` is a bearer JWT. `Unavailable` means that a retry may work."""
+        """The provider's answer, whose `access_token` is a JWT. `Unavailable` means that a retry may work."""
         url = self._url = self._url or self._discover()
-        secret = _secret_text(self._secret)
-        for method in self._methods:
-            status, answer = self._exchange(url, *self._authenticated(form, method, secret))
-            if status != 401 and answer.get("error") != "invalid_client":
-                break
-        if status != 200 or "error" in answer:
-            raise self._refusal(url, status, answer, secret)
-        self._methods.sort(key=lambda other: other != method)  # what worked is tried first next time
-        _require_bearer_jwt(url, answer)
-        return answer
+        with self._client(url) as client:
+            if self._secret is None:  # RFC 8705, section 2
+                secret, answer = None, client.exchange(url, data=form | {"client_id": self.client_id})
+            else:
+                secret = _secret_text(self._secret)
+                answer = self._ask_with_secret(client, url, form, secret)
+        document = answer.document or {}
+        if answer.status != 200 or "error" in document:
+            raise self._refusal(answer, secret)
+        _require_usable_token(url, document, self._proof)
+        return document
 
     def _discover(self) -> str:
-        url = f"{self.where.rstrip('/')}/.well-known/openid-configuration"
-        status, document = self._exchange(url, None, {})
-        if status != 200 or not document:
-            raise _unexpected(url, status, "check issuer=, or pass token_url=")
-        if str(document.get("issuer")).rstrip("/") != self.where.rstrip("/"):
-            named = visible(str(document.get("issuer")))[:200]
-            raise ConfigurationError(f"{url} names another issuer, {named}; pass that as issuer=, or pass token_url=")
-        endpoint = _checked_url(document.get("token_endpoint"), f"the token_endpoint of {url}")
-        if is_loopback(endpoint) != is_loopback(self.where):
-            raise ConfigurationError(f"only one of {url} and its token_endpoint is on loopback; pass token_url=")
+        mtls = isinstance(self._proof, ClientCertificate)
+        try:
+            with self._client(self.where) as client:
+                document = discover(client, self.where, ["token_endpoint"], any_slash=True, mtls=mtls)
+        except WrongAnswer as error:
+            raise ConfigurationError(f"{error}; check issuer=, or pass token_url=") from None
         if isinstance(supported := document.get("token_endpoint_auth_methods_supported"), list):
             self._methods = [method for method in self._methods if method in supported] or self._methods
-        return endpoint
+        return str(document["token_endpoint"])
 
-    def _authenticated(self, form: Form, method: AuthMethod, secret: str) -> tuple[Form, dict[str, str]]:
-        """The form and the headers of one token request."""
-        if method == "client_secret_post":
-            return form | {"client_id": self.client_id, "client_secret": secret}, {}
-        return form, {"authorization": f"Basic {self._basic(secret)}"}
+    def _client(self, url: str) -> "closing[JsonClient]":
+        return closing(JsonClient(url, ssl_context(self._ca, url), self._timeout, "ca= of ClientCredentials"))
+
+    def _ask_with_secret(self, client: JsonClient, url: str, form: Form, secret: str) -> Answer:
+        ways: dict[AuthMethod, dict[str, Any]] = {
+            "client_secret_basic": {"data": form, "auth": (quote_plus(self.client_id), quote_plus(secret))},
+            "client_secret_post": {"data": form | {"client_id": self.client_id, "client_secret": secret}},
+        }
+        for method in self._methods:
+            answer = ask_for_token(client, url, self._proof, **ways[method])
+            if answer.status != 401 and (answer.document or {}).get("error") != "invalid_client":
+                break
+        if answer.status == 200:
+            self._methods.sort(key=lambda other: other != method)  # what worked is tried first next time
+        return answer
 
     def _basic(self, secret: str) -> str:
         return base64.b64encode(f"{quote_plus(self.client_id)}:{quote_plus(secret)}".encode()).decode()
 
-    def _exchange(self, url: str, form: Form | None, headers: dict[str, str]) -> tuple[int, dict[str, Any]]:
-        """GET, or POST a form. Gives the status and the JSON object, which is empty if the body is anything else."""
-        headers = {"accept": "application/json", "accept-encoding": "identity", **headers}
-        proxied, deadline, body = may_use_proxy(url), time.monotonic() + self._timeout, bytearray()
-        try:
-            trust = ssl_context(self._ca, httpx.URL(url).scheme, proxied)
-            with (
-                httpx.Client(verify=trust, trust_env=proxied, timeout=self._timeout, follow_redirects=False) as http,
-                http.stream("GET" if form is None else "POST", url, data=form, headers=headers) as response,
-            ):
-                for block in response.iter_bytes():
-                    body += block
-                    if len(body) > MIB or time.monotonic() > deadline:
-                        raise Unavailable(f"the answer from {url} is too large or too slow; check the URL")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                message = f"the certificate of {url} is not trusted; pass its authority to ClientCredentials as ca="
-                raise Unavailable(message) from None
-            raise Unavailable(f"cannot reach {url} ({type(error).__name__}); check the URL, or try again") from None
-        try:
-            document = json.loads(body)
-        except (ValueError, RecursionError):
-            document = None
-        return response.status_code, document if isinstance(document, dict) else {}
-
-    def _refusal(self, url: str, status: int, answer: dict[str, Any], secret: str) -> GatewayError:
-        error, description = answer.get("error"), answer.get("error_description")
+    def _refusal(self, answer: Answer, secret: str | None) -> GatewayError:
+        error, description = ((answer.document or {}).get(name) for name in ("error", "error_description"))
         if not isinstance(error, str):
-            return _unexpected(url, status, "check the URL, client_id and client_secret")
+            if answer.may_pass:
+                return Unavailable(f"{answer.unexpected()}; try again later")
+            return ConfigurationError(f"{answer.unexpected()}; check the URL, client_id and client_secret")
         said = f"{error}: {description}" if isinstance(description, str) else error
-        for spelling in (self._basic(secret), quote_plus(secret), secret):  # a provider may quote the request
+        for spelling in (self._basic(secret), quote_plus(secret), secret) if secret else ():  # it may quote the request
             said = said.replace(spelling, "[secret]")
-        message = f"{url} gave the client {self.client_id!r} no token ({visible(' '.join(said.split()))[:300]})"
-        if _may_pass(status) or error == "temporarily_unavailable":
+        message = f"{answer.url} gave the client {self.client_id!r} no token ({visible(' '.join(said.split()))[:300]})"
+        if answer.may_pass or error == "temporarily_unavailable":
             return Unavailable(f"{message}; try again later")
         remedy = _REMEDIES.get(error, "check scope=, resource= and audience=, and this client's settings there")
         return Unauthenticated(f"{message}; {remedy}")
@@ -147,7 +139,7 @@ def _checked_url(url: object, name: str) -> str:
         ) from None
 
 
-def _secret_text(secret: Secret) -> str:
+def _secret_text(secret: Secret | None) -> str:
     text = secret() if callable(secret) else secret
     text = text.get_secret_value() if isinstance(text, SecretStr) else text
     # A secret read from a file often brings a byte order mark or a line end with it.
@@ -156,26 +148,21 @@ def _secret_text(secret: Secret) -> str:
     return text
 
 
-def _require_bearer_jwt(url: str, answer: dict[str, Any]) -> None:
+def _require_usable_token(url: str, answer: dict[str, Any], proof: Proof | None) -> None:
     token = answer.get("access_token")
     if not isinstance(token, str):
         raise ConfigurationError(f"{url} answered with no access_token; check that it is the token endpoint")
-    if str(answer.get("token_type", "bearer")).lower() != "bearer":
-        raise ConfigurationError(f"{url} gave a token whose type is not Bearer; have it give this client bearer tokens")
+    if proof is None and str(answer.get("token_type", "bearer")).lower() != "bearer":
+        raise ConfigurationError(
+            f"{url} gave a token whose type is not Bearer; pass proof=, or have it give bearer tokens"
+        )
     if not looks_like_jwt(token):
         raise ConfigurationError(
             f"{url} gave a token that is not a JWT, which the gateway cannot check; "
             "name the gateway with resource=, audience= or scope="
         )
-
-
-def _may_pass(status: int) -> bool:
-    return status in (408, 429) or status >= 500
-
-
-def _unexpected(url: str, status: int, remedy: str) -> GatewayError:
-    """For an answer that is not OAuth's. Its body could hold anything, so it is not quoted."""
-    if _may_pass(status):
-        return Unavailable(f"{url} answered {status}; try again later")
-    what = "a redirect, which is never followed" if 300 <= status < 400 else "something other than OAuth's JSON"
-    return ConfigurationError(f"{url} answered {status} with {what}; {remedy}")
+    if proof is not None and not binding_to(proof).items() <= unverified_binding(token).items():
+        raise ConfigurationError(
+            f"{url} gave a token that is not bound to proof=, so a thief could use it; "
+            "have it bind this client's tokens, by DPoP or to its certificate"
+        )

@@ -14,11 +14,13 @@ from urllib.parse import quote
 
 import httpx
 
+from gateway.client._credentials import identity_headers
 from gateway.client._pools import LoopPools
 from gateway.model import jsonvalue
 from gateway.model.errors import ConfigurationError, GatewayError, TooLarge, Unavailable, error_from_problem
 from gateway.model.outbound import retry_after_seconds, tls_context
 from gateway.model.processes import PerProcess
+from gateway.model.proof_keys import ClientCertificate, Proof, showing
 from gateway.model.routes import ROUTES
 from gateway.model.transport import ECHO_HEADER, Call
 from gateway.model.urls import may_use_proxy
@@ -33,7 +35,7 @@ class Transport(Protocol):
 
     where: str
 
-    def send(self, call: Call, token: str) -> Any: ...
+    def send(self, call: Call, token: str, proof: Proof | None) -> Any: ...
 
     def close(self) -> Any: ...
 
@@ -48,28 +50,29 @@ class RetryableError(Exception):
 
 
 class _Http:
-    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
+    def __init__(self, url: str, timeout: float, ca: Trust, proof: Proof | None) -> None:
         address = _address(url)
         if not timeout > 0:
             raise ConfigurationError("timeout must be a positive number of seconds")
         self.where = str(address).rstrip("/")
         self._timeout = timeout
+        self._shows_certificate = isinstance(proof, ClientCertificate)
         self._closed = False
         self._options: dict[str, Any] = {
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5)),
             "follow_redirects": False,
             "trust_env": may_use_proxy(self.where),
-            "verify": ssl_context(ca, address.scheme, may_use_proxy(self.where)),
+            "verify": ssl_context(ca, self.where, proof),
             # Shorter than servers keep an idle connection, so that no call is written to one that is closing.
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=4),
         }
 
-    def _request(self, call: Call, token: str) -> dict[str, Any]:
+    def _request(self, call: Call, token: str, proof: Proof | None) -> dict[str, Any]:
         if self._closed:
             raise Unavailable("this client is closed; make a new one")
         route = ROUTES[call.route]
         path = route.path.format_map({name: quote(value, safe="") for name, value in call.path.items()})
-        headers = {"authorization": f"Bearer {token}", ECHO_HEADER: os.urandom(16).hex()}
+        headers = identity_headers(token, proof, route.method, self.where + path) | {ECHO_HEADER: os.urandom(16).hex()}
         request: dict[str, Any] = {"method": route.method, "url": self.where + path, "headers": headers}
         if call.idempotency_key is not None:
             headers["idempotency-key"] = call.idempotency_key
@@ -96,7 +99,8 @@ class _Http:
             return f"cannot connect to {self.where} ({cause}); check the URL, and that `gateway serve` is running"
         if isinstance(error, httpx.TimeoutException):
             return f"{self.where} did not answer within {self._timeout:g} s; try again, or raise timeout="
-        return f"the connection to {self.where} broke ({type(error).__name__}); try again"
+        refusal = ", and check that it trusts the client certificate" if self._shows_certificate else ""
+        return f"the connection to {self.where} broke ({type(error).__name__}); try again{refusal}"
 
     def _require_own(self, response: httpx.Response) -> None:
         """A proxy's own answers have no echo, and nor have an older gateway's."""
@@ -141,12 +145,12 @@ class _Http:
 
 
 class HttpTransport(_Http):
-    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
-        super().__init__(url, timeout, ca)
+    def __init__(self, url: str, timeout: float, ca: Trust, proof: Proof | None) -> None:
+        super().__init__(url, timeout, ca, proof)
         self._pool = PerProcess(partial(httpx.Client, **self._options))
 
-    def send(self, call: Call, token: str) -> Any:
-        request, pool = self._request(call, token), self._pool.get()
+    def send(self, call: Call, token: str, proof: Proof | None) -> Any:
+        request, pool = self._request(call, token, proof), self._pool.get()
         with self._reaching():
             response = pool.send(pool.build_request(**request), stream=True)
             try:
@@ -177,12 +181,12 @@ class HttpTransport(_Http):
 
 
 class AsyncHttpTransport(_Http):
-    def __init__(self, url: str, timeout: float, ca: Trust) -> None:
-        super().__init__(url, timeout, ca)
+    def __init__(self, url: str, timeout: float, ca: Trust, proof: Proof | None) -> None:
+        super().__init__(url, timeout, ca, proof)
         self._pools = LoopPools(self._options)
 
-    async def send(self, call: Call, token: str) -> Any:
-        request, pool = self._request(call, token), await self._pools.get()
+    async def send(self, call: Call, token: str, proof: Proof | None) -> Any:
+        request, pool = self._request(call, token, proof), await self._pools.get()
         with self._reaching():
             response = await pool.send(pool.build_request(**request), stream=True)
             try:
@@ -220,8 +224,8 @@ class LocalTransport:
         self.where = os.fspath(folder)
         self._gateway = LocalGateway(Path(folder))
 
-    def send(self, call: Call, token: str) -> Any:
-        return self._gateway.call(call, token)
+    def send(self, call: Call, token: str, proof: Proof | None) -> Any:
+        return self._gateway.call(call, token, proof)
 
     def close(self) -> None:
         self._gateway.close()
@@ -232,8 +236,8 @@ class AsyncLocalTransport:
         self._local = LocalTransport(folder)
         self.where = self._local.where
 
-    async def send(self, call: Call, token: str) -> Any:
-        answer = await asyncio.to_thread(self._local.send, call, token)
+    async def send(self, call: Call, token: str, proof: Proof | None) -> Any:
+        answer = await asyncio.to_thread(self._local.send, call, token, proof)
         return self._lines(iter(answer)) if call.route == "export" else answer
 
     async def _lines(self, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
@@ -269,12 +273,15 @@ def _address(url: str) -> httpx.URL:
     return address
 
 
-def ssl_context(ca: Trust, scheme: str, trust_env: bool) -> ssl.SSLContext:
+def ssl_context(ca: Trust, url: str, proof: Proof | None = None) -> ssl.SSLContext:
     if isinstance(ca, ssl.SSLContext):
+        if isinstance(proof, ClientCertificate):  # every other user of that context would show the certificate too
+            raise ConfigurationError("with a ClientCertificate, ca= must be a PEM file, not an SSLContext")
         return ca
     if ca is not None:
-        return tls_context(ca, "ca=")
-    if scheme == "https":
-        return httpx.create_ssl_context(trust_env=trust_env)
-    # Loading the usual authorities takes tens of milliseconds, and plain HTTP needs none.
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = tls_context(ca, "ca=")
+    elif url.lower().startswith("https:"):
+        context = httpx.create_ssl_context(trust_env=may_use_proxy(url))
+    else:  # loading the usual authorities takes tens of milliseconds, and plain HTTP needs none
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return showing(proof, context, url)

@@ -7,11 +7,15 @@ from urllib.parse import quote_plus, urlencode
 
 from gateway.console.visitor import derived, same
 from gateway.identity import jws
-from gateway.identity.oidc import OidcIssuer, discover
-from gateway.identity.remote import JsonClient, KeyCache
+from gateway.identity.oidc import OidcIssuer
+from gateway.identity.proofs import Shown
+from gateway.identity.remote import KeyCache
+from gateway.model.bindings import PROOF_REQUIRED
 from gateway.model.encoding import b64url
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
 from gateway.model.identity import Caller
+from gateway.model.json_client import JsonClient, discover
+from gateway.model.proof_keys import DpopKey, ask_for_token
 from gateway.service.secret_files import read_secret
 from gateway.service.service import Service
 from gateway.settings import SignInSettings
@@ -64,13 +68,20 @@ class Provider:
         if "code" not in answer:
             error = answer.get("error", "no code")[:60]
             raise Unauthenticated(f"the identity provider did not sign you in ({error}); ask whoever runs it")
-        id_token, access_token = self._redeem(attempt, origin, answer["code"])
+        # The token is used once, here, so a key for this one sign-in will do.
+        key = DpopKey(clock=self._service.context.clock) if self._issuer.require_proof else None
+        id_token, access_token = self._redeem(attempt, origin, answer["code"], key)
         self._check_id_token(id_token, self._secret(attempt, "nonce"))
         # Providers can give each client a different `sub`. Only the API's token names the person as the API does,
         # and otherwise one person could approve twice, or approve their own task.
         try:
-            caller = self._service.authenticate(access_token)
+            caller = self._service.authenticate(access_token, Shown(own_key=key))
         except Unauthenticated as error:
+            if error.code == PROOF_REQUIRED:
+                raise Unauthenticated(
+                    "the provider did not bind its access token to the console's key, as require_proof needs; "
+                    "turn DPoP on for the console's client there"
+                ) from None
             raise Unauthenticated(
                 f"the provider's access token is not one for this gateway ({error}); "
                 "ask for one with `scopes` or `parameters` under [[console.sign_in]]"
@@ -79,7 +90,7 @@ class Provider:
             raise Unauthenticated("the provider's access token is from another issuer; check its settings")
         return caller
 
-    def _redeem(self, attempt: str, origin: str, code: str) -> tuple[str, str]:
+    def _redeem(self, attempt: str, origin: str, code: str, key: DpopKey | None) -> tuple[str, str]:
         endpoints, client_id, secret = self._discovered(), self.settings.client_id, self._client_secret()
         form = {
             "grant_type": "authorization_code",
@@ -94,7 +105,7 @@ class Provider:
             form |= {"client_id": client_id} | ({"client_secret": secret} if secret else {})
         try:
             with self._client() as client:
-                tokens = client.request(endpoints.token, data=form, auth=auth)
+                tokens = ask_for_token(client, endpoints.token, key, data=form, auth=auth).success()
         except Unavailable as error:
             raise Unauthenticated(f"{error}; sign in again, and if it recurs check the client's secret") from None
         id_token, access_token = tokens.get("id_token"), tokens.get("access_token")
@@ -124,7 +135,7 @@ class Provider:
     def _discover(self) -> _Endpoints:
         names = "authorization_endpoint", "token_endpoint"
         with self._client() as client:
-            document = discover(client, self._issuer.issuer, names, remedy="check the provider's settings")
+            document = discover(client, self._issuer.issuer, names)
         methods = document.get("token_endpoint_auth_methods_supported")
         basic = not isinstance(methods, list) or "client_secret_basic" in methods
         return _Endpoints(document["authorization_endpoint"], document["token_endpoint"], basic)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gateway.identity.remote import JsonClient, KeyCache
+from gateway.identity.remote import KeyCache
 from gateway.model import jsonvalue
 from gateway.model.encoding import Clock
 from gateway.model.errors import ConfigurationError, InvalidValue, Unavailable
+from gateway.model.json_client import JsonClient
 from gateway.model.keys import PublicKeys
 from gateway.model.urls import secure_url
 

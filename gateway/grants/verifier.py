@@ -14,17 +14,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from gateway.grants.bearer import BearerIdentity
 from gateway.grants.errors import GrantMismatch, GrantUnverifiable, InvalidGrant
 from gateway.grants.keys import KeySource, gateway_url, key_cache
+from gateway.grants.tool_identity import ToolIdentity
 from gateway.identity import jws
-from gateway.identity.remote import JsonClient
 from gateway.identity.tokens import GrantClaims as Grant
 from gateway.identity.tokens import verify_grant_signature
 from gateway.model import jsonvalue
 from gateway.model.actions import action_digest
 from gateway.model.encoding import Clock
 from gateway.model.errors import ConfigurationError, InvalidValue, Unauthenticated, Unavailable
+from gateway.model.json_client import JsonClient
+from gateway.model.outbound import tls_context
+from gateway.model.proof_keys import Proof, showing
 
 __all__ = ["Grant", "GrantVerifier", "verify_grant"]
 
@@ -35,7 +37,8 @@ class GrantVerifier:
     """Thread-safe; make one and keep it.
 
     With `identity` (the tool server's own JWT, a `TokenFile`, `ClientCredentials` or a function), each grant is also
-    confirmed with the gateway at `url`, which defaults to `keys` if that is a URL.
+    confirmed with the gateway at `url`, which defaults to `keys` if that is a URL. `proof` is the key or the
+    certificate that the identity is bound to.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class GrantVerifier:
         audience: str = "tools",
         tenant: str | None = None,
         identity: str | Callable[[], str] | None = None,
+        proof: Proof | None = None,
         url: str | None = None,
         ca_file: str | Path | None = None,
         timeout: float = 5.0,
@@ -59,12 +63,18 @@ class GrantVerifier:
             raise ConfigurationError("introspection needs the gateway's address; pass url")
         if url and identity is None:
             raise ConfigurationError("url is for introspection, which needs the tool server's own JWT; pass identity")
+        if proof is not None and identity is None:
+            raise ConfigurationError("proof is for the tool server's own JWT, not for grants; pass identity")
         self._audience = audience
         self._tenant = tenant
-        self._identity = None if identity is None else BearerIdentity(identity)
+        self._identity = None if identity is None else ToolIdentity(identity, proof)
         self._leeway = leeway
         self._clock = clock
-        self._client = JsonClient(self._url, Path(ca_file) if ca_file else None, timeout) if self._url else None
+        self._client = None
+        if self._url:
+            proof = self._identity.proof if self._identity else None
+            trust = showing(proof, tls_context(ca_file or None, "ca_file"), self._url)
+            self._client = JsonClient(self._url, trust, timeout)
         self._keys = key_cache(keys, self._client if keys_url else None, clock, keys_max_age, keys_grace)
 
     def verify(
@@ -126,10 +136,10 @@ class GrantVerifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _introspect(self, token: str, identity: BearerIdentity) -> None:
+    def _introspect(self, token: str, identity: ToolIdentity) -> None:
         assert self._client is not None
         try:
-            answer = self._client.request(f"{self._url}/v1/grants/introspect", {"token": token}, auth=identity)
+            answer = self._client.request(f"{self._url}/v1/grants/introspect", json={"token": token}, auth=identity)
         except GrantUnverifiable:
             raise
         except Unavailable as error:

@@ -1,20 +1,22 @@
-"""From a bearer token to a caller."""
+"""From a token, and any proof of its key, to a caller."""
 
 import hashlib
 import threading
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from cachetools import LRUCache
 
-from gateway.identity import jws, paths
+from gateway.identity import jws, paths, proofs
 from gateway.identity.claims import read_caller
 from gateway.identity.local import LOCAL_ISSUER
 from gateway.identity.oidc import OidcIssuer
+from gateway.identity.proofs import NOTHING, ProofId, Shown
 from gateway.identity.settings import TRUST_DOMAIN, ClaimSettings, IdentitySettings
 from gateway.identity.tokens import token_issuer
 from gateway.model.encoding import Clock
-from gateway.model.errors import Unauthenticated
+from gateway.model.errors import Unauthenticated, Unavailable
 from gateway.model.identity import Caller
 from gateway.model.keys import Keys
 
@@ -59,12 +61,44 @@ class _Verified:
     lifetime: jws.Lifetime
     issuer: _Issuer
     key: object
+    cnf: Any
+    needs_proof: bool
+
+
+@dataclass
+class Admitted:
+    """A token that was valid, and came with whatever proof it needs. Only `Authenticator.admit` makes one."""
+
+    caller: Caller
+    _verify_again: Callable[[], _Verified] = field(repr=False)
+    lapsed: bool = False
+
+    def still_valid(self) -> Caller:
+        """For a request that has waited since: the token may have expired, or its issuer's key been withdrawn."""
+        try:
+            return self._verify_again().caller
+        except Unauthenticated:
+            self.lapsed = True
+            raise
+
+
+def _cannot_spend(_: ProofId) -> bool:
+    raise Unavailable("a DPoP proof cannot be checked without the database; send the call to a running gateway")
 
 
 class Authenticator:
-    """Thread-safe. A signature is checked once; expiry, and that its key is still published, on every call."""
+    """Thread-safe. A signature is checked once; expiry, the issuer's key and the caller's proof on every call."""
 
-    def __init__(self, settings: IdentitySettings, keys: Keys, deployment: str, clock: Clock) -> None:
+    def __init__(
+        self,
+        settings: IdentitySettings,
+        keys: Keys,
+        deployment: str,
+        clock: Clock,
+        spend: Callable[[ProofId], bool] = _cannot_spend,
+    ) -> None:
+        """`spend` records a DPoP proof, and says whether it was new."""
+        self._spend = spend
         self._leeway = settings.leeway
         self._clock = clock
         self._own_issuer = token_issuer(deployment)
@@ -78,20 +112,31 @@ class Authenticator:
         self._cache: LRUCache[bytes, _Verified] = LRUCache(CACHED_IDENTITIES)
         self._caching = threading.Lock()
 
-    def authenticate(self, token: str) -> Caller:
-        """Raises `Unauthenticated`, or `Unavailable` if the issuer's keys cannot be had. It may wait for a fetch."""
+    def authenticate(self, token: str, shown: Shown = NOTHING) -> Caller:
+        """Raises `Unauthenticated`, or `Unavailable` without the issuer's keys or the database. It may block."""
+        return self.admit(token, shown).caller
+
+    def admit(self, token: str, shown: Shown, limit: Callable[[Caller], None] | None = None) -> Admitted:
+        """`authenticate`, with a rate limit.
+
+        `limit` comes after the proof, so that a thief cannot use up the owner's rate, and before anything is written.
+        """
         token = token.strip()
-        name = hashlib.sha256(token[: jws.MAX_TOKEN_LENGTH + 1].encode(errors="replace")).digest()
-        with self._caching:
-            verified = self._cache.get(name)
-        if verified is not None:
-            verified.lifetime.require(self._clock(), self._leeway)
-            if verified.issuer.trusts(verified.key):
-                return verified.caller
-        verified = self._verify(jws.parse(token))
-        with self._caching:
-            self._cache[name] = verified
-        return verified.caller
+        verified, proof = self._verified(token), None
+        if verified.needs_proof or shown.dpop is not None:
+            proof = proofs.require_proof(token, proofs.read_binding(verified.cnf), shown, self._clock())
+        if limit is not None:
+            limit(verified.caller)
+        if proof is not None and not self._spend(proof):
+            raise proofs.replayed()
+        return Admitted(verified.caller, lambda: self._verified(token))
+
+    def describe(self, token: str) -> tuple[Caller, bool]:
+        """Whom a token names, and whether it needs proof. It checks none, so the service does not offer it."""
+        verified = self._verified(token.strip())
+        if verified.needs_proof:
+            proofs.read_binding(verified.cnf)
+        return verified.caller, verified.needs_proof
 
     def settings_for(self, token: jws.Unverified) -> ClaimSettings:
         return self._issuer_of(token).settings
@@ -99,6 +144,19 @@ class Authenticator:
     def close(self) -> None:
         for issuer in self._issuers.values():
             issuer.close()
+
+    def _verified(self, token: str) -> _Verified:
+        name = hashlib.sha256(token[: jws.MAX_TOKEN_LENGTH + 1].encode(errors="replace")).digest()
+        with self._caching:
+            verified = self._cache.get(name)
+        if verified is not None:
+            verified.lifetime.require(self._clock(), self._leeway)
+            if verified.issuer.trusts(verified.key):
+                return verified
+        verified = self._verify(jws.parse(token))
+        with self._caching:
+            self._cache[name] = verified
+        return verified
 
     def _issuer_of(self, token: jws.Unverified) -> _Issuer:
         if token.issuer == self._own_issuer:
@@ -120,4 +178,5 @@ class Authenticator:
         jws.require_audience({paths.shown(path): paths.find(claims, path)}, issuer.audience, paths.shown(path))
         lifetime = jws.Lifetime.of(claims)
         lifetime.require(self._clock(), self._leeway)
-        return _Verified(read_caller(claims, issuer.settings), lifetime, issuer, key)
+        needs_proof = issuer.settings.require_proof or (isinstance(issuer, _LocalIssuer) and "cnf" in claims)
+        return _Verified(read_caller(claims, issuer.settings), lifetime, issuer, key, claims.get("cnf"), needs_proof)

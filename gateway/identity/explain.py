@@ -1,17 +1,20 @@
 """What the gateway makes of a token, and why, for whoever sets up an issuer."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.identity import jws, paths
 from gateway.identity.callers import Authenticator
 from gateway.identity.claims import withheld_claims
+from gateway.identity.proofs import read_binding
 from gateway.identity.settings import ClaimSettings
+from gateway.model.bindings import CERTIFICATE, KEY, Binding
 from gateway.model.errors import Unauthenticated, Unavailable
 from gateway.model.identity import Caller
 
-_ABOUT_THE_TOKEN = ("iss", "sub", "aud", "nbf", "iat", "exp")
+_ABOUT_THE_TOKEN = ("iss", "sub", "aud", "nbf", "iat", "exp", "cnf")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Explanation:
     """The entry of the settings that it falls under."""
     rules: list[RuleResult] = field(default_factory=list)
     caller: Caller | None = None
+    bound_to: Binding = field(default_factory=dict)
+    needs_proof: bool = False
+    """If so, it is accepted only from a caller who proves what it is bound to."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -53,8 +59,11 @@ def explain(authenticator: Authenticator, text: str) -> Explanation:
         settings = authenticator.settings_for(token)
         result.issuer, result.rules = settings.issuer, list(_rules(settings, claims))
         result.token[paths.shown(settings.audience_claim)] = paths.find(claims, settings.audience_claim)
-        result.caller = authenticator.authenticate(text)
-        result.accepted, result.notes = True, list(_notes(settings, claims, result.caller))
+        result.caller, result.needs_proof = authenticator.describe(text)
+        result.accepted = True
+        with suppress(Unauthenticated):
+            result.bound_to = read_binding(claims.get("cnf"))
+        result.notes = [*_binding_notes(result), *_notes(settings, claims, result.caller)]
     except (Unauthenticated, Unavailable) as error:
         result.refusal = str(error)
     return result
@@ -67,6 +76,15 @@ def _rules(settings: ClaimSettings, claims: jws.Claims) -> Iterator[RuleResult]:
             for each in rule.unmet(claims)
         ]
         yield RuleResult(number, not unmet, list(rule.roles), rule.scopes, unmet)
+
+
+def _binding_notes(result: Explanation) -> Iterator[str]:
+    for name, thumbprint in result.bound_to.items():
+        what = {KEY: "DPoP key", CERTIFICATE: "client certificate"}[name]
+        then = (
+            "Each call must prove it." if result.needs_proof else "Without require_proof, it works with no proof too."
+        )
+        yield f"It is bound to the {what} with the SHA-256 thumbprint {thumbprint}. {then}"
 
 
 def _notes(settings: ClaimSettings, claims: jws.Claims, caller: Caller) -> Iterator[str]:

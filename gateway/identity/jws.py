@@ -52,10 +52,8 @@ class Unverified:
     unverified_claims: Claims = field(repr=False)
 
     def verify(self, key: Any, algorithm: str) -> Claims:
-        try:
-            _JWS.decode_complete(self.text, key, algorithms=[algorithm])
-        except jwt.PyJWTError:
-            raise Unauthenticated("the token's signature is not valid; get a new token from its issuer") from None
+        if not is_signed_by(self.text, key, algorithm):
+            raise Unauthenticated("the token's signature is not valid; get a new token from its issuer")
         return self.unverified_claims
 
     def require(self, kind: Kind) -> None:
@@ -87,13 +85,9 @@ def parse(token: str, limit: int = MAX_TOKEN_LENGTH) -> Unverified:
     if len(token) > limit:
         raise Unauthenticated(f"the token is over {limit:,} characters; have its issuer put fewer claims in it")
     malformed = Unauthenticated("the token is not a signed JWT that names its issuer; send it exactly as it was issued")
-    match = _COMPACT.fullmatch(token)
-    if match is None:
-        raise malformed
     try:
-        header, claims = _json_object(match[1]), _json_object(match[2])
-        from_b64url(match[3])  # one token, one spelling
-    except (InvalidValue, ValueError):
+        header, claims = split(token)
+    except ValueError:
         raise malformed from None
     spiffe_id = _SPIFFE_ID.match(subject) if isinstance(subject := claims.get("sub"), str) else None
     trust_domain = spiffe_id and spiffe_id[1]
@@ -101,9 +95,32 @@ def parse(token: str, limit: int = MAX_TOKEN_LENGTH) -> Unverified:
     issuer = claims.get("iss", trust_domain)
     if not (isinstance(algorithm, str) and isinstance(issuer, str) and isinstance(kid, str | None)):
         raise malformed
-    if not isinstance(typ, str | None) or "crit" in header or "b64" in header:
+    if not isinstance(typ, str | None):
         raise malformed
     return Unverified(token, algorithm, kid, typ, issuer, trust_domain, claims)
+
+
+def split(text: str) -> tuple[Claims, Claims]:
+    """A compact JWT's header and claims, unverified. Raises ValueError."""
+    match = _COMPACT.fullmatch(text)
+    if match is None:
+        raise ValueError("not three parts")
+    try:
+        header, claims = _json_object(match[1]), _json_object(match[2])
+    except InvalidValue:
+        raise ValueError("not JSON") from None
+    from_b64url(match[3])  # one token, one spelling
+    if "crit" in header or "b64" in header:
+        raise ValueError("an extension")
+    return header, claims
+
+
+def is_signed_by(text: str, key: Any, algorithm: str) -> bool:
+    try:
+        _JWS.decode_complete(text, key, algorithms=[algorithm])
+    except jwt.PyJWTError:
+        return False
+    return True
 
 
 def require_audience(claims: Claims, audience: str | list[str], claim: str = "aud") -> None:

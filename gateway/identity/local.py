@@ -6,6 +6,7 @@ from typing import Any
 from gateway.identity import jws
 from gateway.identity.claims import SUBJECT_RULE, TENANT_RULE, delegation_claims, is_scope, is_subject, is_tenant
 from gateway.identity.settings import IdentitySettings
+from gateway.model.bindings import Binding
 from gateway.model.encoding import new_id
 from gateway.model.errors import ConfigurationError, InvalidValue
 from gateway.model.identity import ROLES, Identity
@@ -27,6 +28,7 @@ def issue_identity(
     tenant: str = "default",
     on_behalf_of: str | None = None,
     lifetime: float = 3600.0,
+    bound_to: Binding | None = None,
     now: float,
     claims: dict[str, Any] | None = None,
 ) -> str:
@@ -64,5 +66,6 @@ def issue_identity(
         "roles": roles,
         "scope": " ".join(scopes),
         **({"groups": groups} if groups else {}),
+        **({"cnf": bound_to} if bound_to else {}),
     }
     return jws.sign(standard | (claims or {}), jws.IDENTITY, keys.signer("identity"))

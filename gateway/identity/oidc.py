@@ -1,7 +1,7 @@
 """An OpenID Connect provider: discovery, its keys, and its tokens' signatures."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,15 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 from gateway.identity import jws
-from gateway.identity.remote import MAX_DOCUMENT_BYTES, JsonClient, KeyCache
+from gateway.identity.remote import KeyCache
 from gateway.identity.settings import IssuerSettings
+from gateway.model.bindings import ALGORITHMS_BY_KEY_TYPE, LEAST_RSA_BITS, public_members
 from gateway.model.encoding import Clock, visible
 from gateway.model.errors import ConfigurationError, Unauthenticated, Unavailable
-from gateway.model.urls import is_loopback, secure_url
+from gateway.model.json_client import MAX_DOCUMENT_BYTES, JsonClient, WrongAnswer, discover
 
 _REFETCH_COOLDOWN = 10.0
 _ACCESS_TOKEN_TYPES = ("jwt", "at+jwt", "jose")
-_ALGORITHMS_BY_KEY_TYPE = {
-    ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
-    ("EC", "P-256"): ("ES256",),
-    ("EC", "P-384"): ("ES384",),
-    ("EC", "P-521"): ("ES512",),
-    ("OKP", "Ed25519"): ("EdDSA", "Ed25519"),
-    ("OKP", "Ed448"): ("EdDSA", "Ed448"),
-}
-_PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 
 
 @dataclass(frozen=True)
@@ -83,11 +75,13 @@ class OidcIssuer:
         if not isinstance(jwks, list):
             source = f"{visible(str(file))} is not" if file else f"{self.settings.issuer} did not publish"
             raise Unavailable(f"{source} a JWK Set")
-        return list(_usable_keys(jwks))
+        return list(usable_keys(jwks))
 
     def _discover(self) -> str:
-        document = discover(self._client, self.settings.issuer, ["jwks_uri"], remedy="jwks_url overrides it")
-        return str(document["jwks_uri"])
+        try:
+            return str(discover(self._client, self.settings.issuer, ["jwks_uri"])["jwks_uri"])
+        except WrongAnswer as error:
+            raise Unavailable(f"{error} (a final slash counts in `issuer`, and jwks_url skips discovery)") from None
 
 
 def _read(file: Path) -> Any:
@@ -100,39 +94,20 @@ def _read(file: Path) -> Any:
         raise Unavailable(f"{visible(str(file))} is not JSON of up to 1 MiB") from None
 
 
-def discover(client: JsonClient, issuer: str, endpoints: Sequence[str], *, remedy: str) -> dict[str, Any]:
-    """The issuer's discovery document. Raises `Unavailable` unless it names that issuer, and safe `endpoints`."""
-    document = client.request(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-    if document.get("issuer") != issuer:
-        raise Unavailable(f"the discovery document of {issuer} names another issuer (a final slash counts)")
-    for name in endpoints:
-        if not _is_safe_endpoint(document.get(name), issuer):
-            raise Unavailable(f"the discovery document of {issuer} has no acceptable {name} ({remedy})")
-    return document
-
-
-def _is_safe_endpoint(url: object, issuer: str) -> bool:
-    """A secure URL, on loopback exactly if the issuer is: a remote issuer must not send the gateway to itself."""
-    try:
-        return isinstance(url, str) and is_loopback(secure_url(url)) == is_loopback(issuer)
-    except ValueError:
-        return False
-
-
-def _usable_keys(jwks: list[Any]) -> Iterator[IssuerKey]:
+def usable_keys(jwks: list[Any]) -> Iterator[IssuerKey]:
     """Pass over keys that are weak, symmetric, malformed or not for signatures: one must not spoil the rest."""
     for jwk in jwks:
         try:
-            fitting = _ALGORITHMS_BY_KEY_TYPE[jwk["kty"], jwk.get("crv")]
+            fitting = ALGORITHMS_BY_KEY_TYPE[jwk["kty"], jwk.get("crv")]
             algorithms = tuple(name for name in fitting if jwk.get("alg", name) == name)
             if algorithms and jwk["kty"] == "OKP":  # its two names are one algorithm
                 algorithms = fitting
             signs = jwk.get("use", "sig") in ("sig", "jwt-svid") and "verify" in jwk.get("key_ops", ["verify"])
             if not (algorithms and signs):
                 continue
-            members = {name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk}
+            members = public_members(jwk)
             key = jwt.PyJWK(members, algorithms[0]).key
         except (AttributeError, KeyError, TypeError, ValueError, jwt.PyJWTError):
             continue
-        if "d" not in jwk and not (isinstance(key, RSAPublicKey) and key.key_size < 2048):
+        if "d" not in jwk and not (isinstance(key, RSAPublicKey) and key.key_size < LEAST_RSA_BITS):
             yield IssuerKey(jwk.get("kid"), algorithms, members, key)

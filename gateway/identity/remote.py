@@ -1,65 +1,17 @@
-"""Another server's public keys: fetched within bounds, cached, and trusted through an outage for a bounded time."""
+"""Another server's public keys: cached, and trusted through an outage for a bounded time."""
 
-import json
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-import httpx
-
-from gateway.model.encoding import Clock, visible
+from gateway.model.encoding import Clock
 from gateway.model.errors import Unavailable
-from gateway.model.outbound import tls_context
-from gateway.model.urls import may_use_proxy
 
-MAX_DOCUMENT_BYTES = 2**20
 _log = logging.getLogger("gateway.identity")
 
 _K = TypeVar("_K")
-
-
-class JsonClient:
-    """Follows no redirect, and bounds an answer's size and the time that its body takes."""
-
-    def __init__(self, url: str, ca_file: Path | None, timeout: float) -> None:
-        self._timeout = timeout
-        # A proxy may carry TLS, which it cannot alter, but never plain loopback traffic.
-        self._http = httpx.Client(verify=tls_context(ca_file, "ca_file"), timeout=timeout, trust_env=may_use_proxy(url))
-
-    def request(self, url: str, body: Any = None, bearer: str | None = None, **form: Any) -> dict[str, Any]:
-        """GET, or POST a JSON body or a form (httpx's `data` and `auth`). Raises unless a 200 brings a JSON object."""
-        method = "GET" if body is None and not form else "POST"
-        deadline = time.monotonic() + self._timeout
-        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
-        if bearer is not None:
-            if not (bearer.isascii() and bearer.isprintable()):
-                raise Unavailable("the bearer token is not one line of ASCII")
-            headers["Authorization"] = f"Bearer {bearer}"
-        data = bytearray()
-        try:
-            with self._http.stream(method, url, json=body, headers=headers, **form) as response:
-                if response.status_code != 200:
-                    raise Unavailable(f"{visible(url)} answered {response.status_code}")
-                for piece in response.iter_bytes():
-                    data += piece
-                    if len(data) > MAX_DOCUMENT_BYTES or time.monotonic() > deadline:
-                        raise Unavailable(f"the answer from {visible(url)} is too large or too slow")
-            document = json.loads(data)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = "its certificate is not trusted" if "CERTIFICATE_VERIFY" in str(error) else type(error).__name__
-            raise Unavailable(f"cannot reach {visible(url)} ({cause})") from None
-        except (ValueError, RecursionError):
-            document = None
-        if not isinstance(document, dict):
-            raise Unavailable(f"{visible(url)} did not answer with a JSON object")
-        return document
-
-    def close(self) -> None:
-        self._http.close()
 
 
 class KeyCache(Generic[_K]):

@@ -54,6 +54,8 @@ class ClaimSettings(BaseModel):
     people_clients: list[_Text] | None = None
     """Once it is set, any other client is an agent that acts for the token's subject."""
     rules: list[Rule] = []
+    require_proof: bool = False
+    """Its tokens must be bound to a key, and each call must prove that key."""
 
     @property
     def scope_paths(self) -> list[paths.ClaimName]:

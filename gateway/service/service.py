@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
-from gateway.identity.callers import Authenticator
+from gateway.identity.callers import Admitted, Authenticator
 from gateway.identity.local import issue_identity
+from gateway.identity.proofs import NOTHING, Shown
 from gateway.model.encoding import Clock
 from gateway.model.errors import PolicyUnavailable
 from gateway.model.identity import Caller
@@ -16,6 +18,7 @@ from gateway.model.transport import Call
 from gateway.policy.runtime.engine import PolicyEngine
 from gateway.redaction import Redactor
 from gateway.sealing.keyring.keyring import Keyring
+from gateway.service.background import used_proofs
 from gateway.service.background.sequencer import Sequencer
 from gateway.service.core import commit, effects, outcomes, resume
 from gateway.service.core.context import Context, Request
@@ -113,7 +116,8 @@ class Service:
             migrate.prepare(storage.database, keys.deployment)
             policy = PolicyEngine(settings.policy)
             opened.callback(policy.close)
-            self._authenticator = Authenticator(settings.identity, keys, keys.deployment, clock)
+            spend = partial(used_proofs.spend, storage)
+            self._authenticator = Authenticator(settings.identity, keys, keys.deployment, clock, spend)
             opened.callback(self._authenticator.close)
             witness = TenantWitness(storage.witness, keys)
             self.context = Context(settings, clock, keys, DataKeys(keys), storage, witness, policy, redactor, resolvers)
@@ -140,8 +144,13 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def authenticate(self, token: str) -> Caller:
-        return self._authenticator.authenticate(token)
+    def authenticate(self, token: str, shown: Shown = NOTHING) -> Caller:
+        """A token that needs proof of its key is refused unless that is `shown`."""
+        return self._authenticator.authenticate(token, shown)
+
+    def admit(self, token: str, shown: Shown, limit: Callable[[Caller], None]) -> Admitted:
+        """`authenticate` for a request whose body is still to come. See `Authenticator.admit`."""
+        return self._authenticator.admit(token, shown, limit)
 
     def issue_identity(self, subject: str, **claims: Any) -> str:
         """A token from the local issuer. See `gateway.identity.local.issue_identity` for the options."""

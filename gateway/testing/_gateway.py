@@ -15,6 +15,7 @@ from gateway.api.app import create_app
 from gateway.audit.verifier import Summary, verify
 from gateway.client._client import AsyncClient, Client
 from gateway.local import LocalGateway
+from gateway.model.proof_keys import Proof, binding_to
 from gateway.model.responses import Approval
 from gateway.model.transport import Call
 from gateway.service.admin.initialise import initialise
@@ -37,6 +38,10 @@ class ControlledClock:
 
     def advance(self, seconds: float = 0, *, hours: float = 0, days: float = 0) -> None:
         self._offset += seconds + 3600 * hours + 86_400 * days
+
+
+def _options(identity: dict[str, Any]) -> dict[str, Any]:
+    return {"retries": 0, "proof": identity.get("proof")}
 
 
 class _Running:
@@ -87,22 +92,26 @@ class TemporaryGateway:
         on_behalf_of: str | None = None,
         lifetime: float = _TEN_YEARS,
         claims: dict[str, Any] | None = None,
+        proof: Proof | None = None,
     ) -> str:
-        """An identity JWT. By default an agent's, with the scopes that the default policy knows."""
+        """An identity JWT. By default an agent's, with the scopes that the default policy knows. `proof` binds it."""
         named = {"roles": roles, "scopes": scopes, "on_behalf_of": on_behalf_of, "lifetime": lifetime, "claims": claims}
-        return self._running.service.issue_identity(subject, tenant=self.tenant, groups=groups, **named)
+        bound_to = None if proof is None else binding_to(proof)
+        return self._running.service.issue_identity(
+            subject, tenant=self.tenant, groups=groups, bound_to=bound_to, **named
+        )
 
     def client(self, subject: str = "agent", *, local: bool = False, **identity: Any) -> Client:
         """It takes `identity`'s options, does not retry, and is closed with the gateway."""
-        token = self.identity(subject, **identity)
-        client = Client.local(self.folder, token, retries=0) if local else Client(self.url, token, retries=0)
+        token, options = self.identity(subject, **identity), _options(identity)
+        client = Client.local(self.folder, token, **options) if local else Client(self.url, token, **options)
         self._clients.append(client)
         return client
 
     def async_client(self, subject: str = "agent", *, local: bool = False, **identity: Any) -> AsyncClient:
         """Use it in `async with`."""
-        token = self.identity(subject, **identity)
-        return AsyncClient.local(self.folder, token, retries=0) if local else AsyncClient(self.url, token, retries=0)
+        token, options = self.identity(subject, **identity), _options(identity)
+        return AsyncClient.local(self.folder, token, **options) if local else AsyncClient(self.url, token, **options)
 
     def approver(self, subject: str = "approver") -> Client:
         return self.client(subject, roles=["approver"], scopes=[])

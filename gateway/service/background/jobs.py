@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gateway.model.errors import GatewayError
-from gateway.service.background import announcing
+from gateway.service.background import announcing, used_proofs
 from gateway.service.core.context import Context
 from gateway.service.retention import applying as retention
 from gateway.service.retention import removal
@@ -23,7 +23,7 @@ from gateway.settings import Settings
 
 log = logging.getLogger("gateway.jobs")
 
-_ESCROW_INTERVAL = 60
+_ESCROW_INTERVAL = _PROOFS_INTERVAL = 60
 _LONGEST_FIRST_WAIT = 60
 _LONGEST_WAIT_AFTER_FAILURE = 300
 
@@ -47,6 +47,7 @@ JOBS: list[Job] = [
         retention.in_background,
     ),
     Job("escrow", lambda _: _ESCROW_INTERVAL, lambda context, _: removal.delete_expired_escrow(context)),
+    Job("proofs", lambda _: _PROOFS_INTERVAL, used_proofs.delete_expired),
     Job("webhook", announcing.interval, announcing.announce),
     Job(
         "scrub", lambda given: given.scrub.interval_seconds if given.scrub.background else None, scrubbing.in_background

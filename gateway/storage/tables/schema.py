@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -99,6 +99,14 @@ sessions = Table(
     Column("tenant", Text, nullable=False),
     Column("expires_at", BigInteger, nullable=False),
     Column("record", LargeBinary, nullable=False),
+)
+
+proofs = Table(
+    "proofs",
+    metadata,
+    Column("name", Text, primary_key=True),  # a hash of the key's thumbprint and the proof's id
+    Column("expires_at", BigInteger, nullable=False),
+    Index("proofs_by_expiry", "expires_at"),
 )
 
 announcements = Table(

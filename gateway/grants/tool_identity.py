@@ -5,26 +5,30 @@ from typing import TypeVar
 
 import httpx
 
-from gateway.client._credentials import Credentials, TokenSource
+from gateway.client._credentials import Credentials, TokenSource, identity_headers
 from gateway.client._flows import THREADS, Flow, run_blocking
 from gateway.grants.errors import GrantUnverifiable
+from gateway.model.proof_keys import Proof
 
 _T = TypeVar("_T")
 
 
-class BearerIdentity(httpx.Auth):
-    """Sends the identity token. As the SDK does, it replaces one that the gateway refuses, and tries once more."""
+class ToolIdentity(httpx.Auth):
+    """Sends the identity token and its proof. As the SDK does, it replaces a refused token, and tries once more."""
 
-    def __init__(self, source: TokenSource) -> None:
-        self._credentials = Credentials(source)
+    def __init__(self, source: TokenSource, proof: Proof | None) -> None:
+        self._credentials = Credentials(source, proof=proof)
+        self.proof = self._credentials.proof
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         token = _obtained(self._credentials.token(THREADS))
-        request.headers["Authorization"] = f"Bearer {token}"
-        response = yield request
+        response = yield self._identified(request, token)
         if response.status_code == 401 and (fresh := _obtained(self._credentials.replacement(token, THREADS))):
-            request.headers["Authorization"] = f"Bearer {fresh}"
-            yield request
+            yield self._identified(request, fresh)
+
+    def _identified(self, request: httpx.Request, token: str) -> httpx.Request:
+        request.headers.update(identity_headers(token, self.proof, request.method, str(request.url)))
+        return request
 
 
 def _obtained(flow: Flow[_T]) -> _T:
