@@ -119,7 +119,7 @@ class Authenticator:
     def admit(self, token: str, shown: Shown, limit: Callable[[Caller], None] | None = None) -> Admitted:
         """`authenticate`, with a rate limit.
 
-        `limit` comes after the proof, so that a thief cannot use up the owner's rate, and before anything is written.
+        `limit` comes after the proof, so that a stolen token uses up nobody's rate, and before anything is written.
         """
         token = token.strip()
         verified, proof = self._verified(token), None

@@ -155,7 +155,7 @@ def _jwk(public_key: Any, source: str) -> dict[str, Any]:
     import jwt
 
     for name in ("ES256", "EdDSA", "RS256"):  # one for each type of key
-        with suppress(jwt.PyJWTError, TypeError, KeyError):
+        with suppress(jwt.PyJWTError, AttributeError, TypeError):
             jwk = bindings.public_members(jwt.get_algorithm_by_name(name).to_jwk(public_key, as_dict=True))
             weak = jwk["kty"] == "RSA" and public_key.key_size < bindings.LEAST_RSA_BITS
             if (jwk["kty"], jwk.get("crv")) in bindings.ALGORITHMS_BY_KEY_TYPE and not weak:

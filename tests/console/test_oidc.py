@@ -8,7 +8,7 @@ from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.testing import TemporaryGateway
 from tests.console.provider import LoginProvider
-from tests.console.support import declare, reconfigure
+from tests.console.support import declare, reconfigure, service_of
 from tests.programs import program
 
 
@@ -73,6 +73,14 @@ def test_a_flawed_answer_signs_nobody_in(provider, visitor, part, change, cause)
     answer = visitor.get(callback_for(visitor))
     assert (answer.status_code, visitor.is_signed_in()) == (401, False)
     assert cause in answer.text
+
+
+def test_with_require_proof_only_a_token_bound_to_the_consoles_own_key_signs_in(both, provider, visitor, monkeypatch):
+    monkeypatch.setattr(service_of(both[0]).context.settings.identity.issuers[0], "require_proof", True)
+    for provider.access_claims in ({}, {"cnf": {"jkt": "x" * 43}}):
+        answer = visitor.get(callback_for(visitor))
+        assert (answer.status_code, visitor.is_signed_in()) == (401, False)
+        assert "turn DPoP on" in answer.text
 
 
 def test_a_code_is_of_no_use_in_another_browser(both, provider, visitor, plain):

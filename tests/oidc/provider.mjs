@@ -13,6 +13,7 @@ const provider = new Provider(settings.issuer, {
   jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
   cookies: { keys: [randomBytes(32).toString("hex")] },
   clientAuthMethods: ["client_secret_basic", "client_secret_post", "self_signed_tls_client_auth", "none"],
+  enabledJWA: { dPoPSigningAlgValues: ["ES256", "PS256", "Ed25519", "EdDSA"] },
   pkce: { required: () => true },
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
   extraTokenClaims: (_, token) => settings.claims[token.accountId ?? token.clientId],
