@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import SecretStr
@@ -35,6 +36,14 @@ class ManagedToken(ABC):
         """The current token: if possible, not the one that the gateway has just `refused`."""
 
 
+@dataclass(frozen=True)
+class Presented:
+    """A token and what proves it. They travel together, since another thread's renewal may replace both."""
+
+    token: str = field(repr=False)
+    proof: Proof | None
+
+
 class Credentials:
     def __init__(
         self,
@@ -57,17 +66,18 @@ class Credentials:
             return self
         return type(self)(self._source, proof=self.proof, one_identity=True)
 
-    def token(self, runtime: Runtime) -> Flow[str]:
-        token = yield from _token_from(self._source, runtime)
+    def token(self, runtime: Runtime) -> Flow[Presented]:
+        source = self._source
+        token = yield from _token_from(source, runtime)
         if self._one_identity:
             self._first = self._first or token
             _require_same_identity(self._first, token)
-        return token
+        return self._presented(token, source)
 
-    def replacement(self, refused: str, runtime: Runtime) -> Flow[str | None]:
+    def replacement(self, refused: str, runtime: Runtime) -> Flow[Presented | None]:
         """Another token for the same identity, if there is one."""
-        token = yield from _token_from(self._source, runtime, refused)  # another thread may have renewed it already
         source, renew = self._source, self._renew
+        token = yield from _token_from(source, runtime, refused)  # another thread may have renewed it already
         if token == refused and renew is not None:
             source = (yield runtime.invoke(lambda _: renew(), None)) or source
             token = yield from _token_from(source, runtime, refused)
@@ -75,7 +85,11 @@ class Credentials:
             return None
         _require_same_identity(refused, token)
         self._source = source
-        return token
+        return self._presented(token, source)
+
+    def _presented(self, token: str, source: TokenSource) -> Presented:
+        """A source that `renew` returned may bind its tokens to a key of its own."""
+        return Presented(token, proof_for(source, None) or self.proof)
 
 
 def proof_for(source: object, proof: Proof | None) -> Proof | None:

@@ -140,16 +140,16 @@ class Session:
             yield self.runtime.sleep(max(next(pauses), retryable.retry_after))
 
     def _attempt(self, call: Call) -> Flow[Any]:
-        token = yield from _before_sending(self.credentials.token(self.runtime))
+        first = yield from _before_sending(self.credentials.token(self.runtime))
         try:
-            return (yield self.transport.send(call, token, self.credentials.proof))
+            return (yield self.transport.send(call, first.token, first.proof))
         except Unauthenticated as error:  # the gateway did nothing, so any call may be repeated
             if error.code == PROOF_INVALID:  # no new token mends it, and a replay means that a copy did get through
                 raise
-            fresh = yield from _before_sending(self.credentials.replacement(token, self.runtime))
+            fresh = yield from _before_sending(self.credentials.replacement(first.token, self.runtime))
             if fresh is None:
                 raise
-        return (yield self.transport.send(call, fresh, self.credentials.proof))
+        return (yield self.transport.send(call, fresh.token, fresh.proof))
 
 
 def check_id(kind: str, value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import httpx
 
-from gateway.client._credentials import Credentials, TokenSource, identity_headers
+from gateway.client._credentials import Credentials, Presented, TokenSource, identity_headers
 from gateway.client._flows import THREADS, Flow, run_blocking
 from gateway.grants.errors import GrantUnverifiable
 from gateway.model.proof_keys import Proof
@@ -21,13 +21,13 @@ class ToolIdentity(httpx.Auth):
         self.proof = self._credentials.proof
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        token = _obtained(self._credentials.token(THREADS))
-        response = yield self._identified(request, token)
-        if response.status_code == 401 and (fresh := _obtained(self._credentials.replacement(token, THREADS))):
+        first = _obtained(self._credentials.token(THREADS))
+        response = yield self._identified(request, first)
+        if response.status_code == 401 and (fresh := _obtained(self._credentials.replacement(first.token, THREADS))):
             yield self._identified(request, fresh)
 
-    def _identified(self, request: httpx.Request, token: str) -> httpx.Request:
-        request.headers.update(identity_headers(token, self.proof, request.method, str(request.url)))
+    def _identified(self, request: httpx.Request, own: Presented) -> httpx.Request:
+        request.headers.update(identity_headers(own.token, own.proof, request.method, str(request.url)))
         return request
 
 

@@ -12,7 +12,7 @@ from gateway import Client, ClientCertificate, ConfigurationError, DpopKey, Toke
 from gateway.client._credentials import unverified_claims
 from gateway.grants import GrantUnverifiable, GrantVerifier
 from tests.api.kit import certificate
-from tests.client.support import in_child, run_snippets
+from tests.client.support import expired, in_child, run_snippets
 from tests.client.test_client_credentials import TokenServer, shaped
 from tests.identity.helpers import DISCOVERY, Server
 from tests.promises.kit import context
@@ -46,6 +46,15 @@ def test_acting_as_takes_another_key_or_an_unbound_token(gateway, connect):
     client, other = connect(proof=DpopKey()), DpopKey()
     client.start("t", 0)
     assert client.acting_as(gateway.identity(proof=other), proof=other).resume("t").state == 0
+
+
+def test_a_source_that_renew_returns_brings_its_own_key(gateway, connect):
+    key = DpopKey()
+    with TokenServer() as provider:
+        provider.mint = lambda: gateway.identity(proof=key)
+        client = connect(proof=DpopKey()).acting_as(expired(gateway), renew=lambda: provider.credentials(proof=key))
+        client.start("t", 0).save(1)
+        assert client.resume("t").state == 1
 
 
 def test_each_retry_has_a_new_proof(gateway, through_proxy, proxy, monkeypatch):
