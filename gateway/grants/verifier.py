@@ -139,7 +139,7 @@ class GrantVerifier:
     def _introspect(self, token: str, identity: ToolIdentity) -> None:
         assert self._client is not None
         try:
-            answer = self._client.request(f"{self._url}/v1/grants/introspect", json={"token": token}, auth=identity)
+            answer = identity.post(self._client, f"{self._url}/v1/grants/introspect", {"token": token})
         except GrantUnverifiable:
             raise
         except Unavailable as error:

@@ -3,6 +3,7 @@
 import ssl
 import time
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -97,6 +98,22 @@ def test_a_tool_server_proves_its_own_token(gateway):
         assert [verifier.verify(grant, scope=[]).task for _ in "ab"] == ["t", "t"]
     with GrantVerifier(gateway.url, identity=token) as verifier, pytest.raises(GrantUnverifiable, match="401"):
         verifier.verify(grant, scope=[])
+
+
+def test_a_tool_server_is_told_what_is_wrong_with_its_proof_and_gets_no_new_token(gateway):
+    key, asked = DpopKey(clock=lambda: time.time() - 3600), []
+    grant, token = gateway.client().start("t", 0).renew_grant(), gateway.identity("tool", proof=key)
+    verifier = GrantVerifier(gateway.url, identity=lambda: asked.append(1) or token, proof=key)
+    with verifier, pytest.raises(GrantUnverifiable, match="401.*behind the gateway's clock"):
+        verifier.verify(grant, scope=[])
+    assert len(asked) == 1
+
+
+def test_the_wait_for_a_tool_servers_token_is_not_counted_against_the_gateway(gateway, monkeypatch):
+    grant, now = gateway.client().start("t", 0).renew_grant(), [0]
+    monkeypatch.setattr("gateway.model.json_client.time", SimpleNamespace(monotonic=lambda: now[-1]))
+    with GrantVerifier(gateway.url, identity=lambda: now.append(60) or gateway.identity("tool")) as verifier:
+        assert verifier.verify(grant, scope=[]).task == "t"
 
 
 @pytest.mark.parametrize(
