@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import httpx
@@ -13,6 +14,7 @@ import httpx
 from gateway.model.encoding import visible
 from gateway.model.errors import Unavailable
 from gateway.model.outbound import tls_context
+from gateway.model.processes import PerProcess
 from gateway.model.urls import is_loopback, may_use_proxy, secure_url
 
 MAX_DOCUMENT_BYTES = 2**20
@@ -60,14 +62,15 @@ class JsonClient:
         self._ca_setting = ca_setting
         trust = ca if isinstance(ca, ssl.SSLContext) else tls_context(ca, ca_setting)
         # A proxy may carry TLS, which it cannot alter, but never plain loopback traffic.
-        self._http = httpx.Client(verify=trust, timeout=timeout, trust_env=may_use_proxy(url))
+        connect = partial(httpx.Client, verify=trust, timeout=timeout, trust_env=may_use_proxy(url))
+        self._http = PerProcess(connect)  # on a connection shared by fork(), one process could read another's answer
 
     def exchange(self, url: str, headers: dict[str, str] | None = None, **post: Any) -> Answer:
         """GET, or POST with httpx's `json`, `data` and `auth`. Raises `Unavailable` unless a whole answer comes."""
         headers = {"accept": "application/json", "accept-encoding": "identity", **(headers or {})}
         deadline, body = time.monotonic() + self._timeout, bytearray()
         try:
-            with self._http.stream("POST" if post else "GET", url, headers=headers, **post) as response:
+            with self._http.get().stream("POST" if post else "GET", url, headers=headers, **post) as response:
                 for piece in response.iter_bytes():
                     body += piece
                     if len(body) > MAX_DOCUMENT_BYTES or time.monotonic() > deadline:
@@ -86,7 +89,7 @@ class JsonClient:
         return self.exchange(url, **post).success()
 
     def close(self) -> None:
-        self._http.close()
+        self._http.get().close()
 
 
 def discover(

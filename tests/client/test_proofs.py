@@ -5,6 +5,7 @@ import time
 import traceback
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa, x25519
@@ -114,6 +115,21 @@ def test_the_wait_for_a_tool_servers_token_is_not_counted_against_the_gateway(ga
     monkeypatch.setattr("gateway.model.json_client.time", SimpleNamespace(monotonic=lambda: now[-1]))
     with GrantVerifier(gateway.url, identity=lambda: now.append(60) or gateway.identity("tool")) as verifier:
         assert verifier.verify(grant, scope=[]).task == "t"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_tool_server_does_not_read_its_parents_answers(gateway, monkeypatch):
+    grant, ports, handle = gateway.client().start("t", 0).renew_grant(), [], httpx.HTTPTransport.handle_request
+
+    def noting_port(transport, request):
+        response = handle(transport, request)
+        ports.append(response.extensions["network_stream"].get_extra_info("client_addr")[1])
+        return response
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", noting_port)
+    with GrantVerifier(gateway.url, identity=gateway.identity("tool")) as verifier:
+        verifier.verify(grant, scope=[])
+        assert in_child(lambda: verifier.verify(grant, scope=[]) and ports[-1]) not in ports
 
 
 @pytest.mark.parametrize(
