@@ -105,7 +105,7 @@ def test_a_tool_server_is_told_what_is_wrong_with_its_proof_and_gets_no_new_toke
     key, asked = DpopKey(clock=lambda: time.time() - 3600), []
     grant, token = gateway.client().start("t", 0).renew_grant(), gateway.identity("tool", proof=key)
     verifier = GrantVerifier(gateway.url, identity=lambda: asked.append(1) or token, proof=key)
-    with verifier, pytest.raises(GrantUnverifiable, match="401.*behind the gateway's clock"):
+    with verifier, pytest.raises(GrantUnverifiable, match=r"401.*behind the gateway's clock"):
         verifier.verify(grant, scope=[])
     assert len(asked) == 1
 
