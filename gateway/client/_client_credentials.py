@@ -45,7 +45,7 @@ class _Held:
 class _Fetching:
     """One process's request to the provider. A forked child must not wait for its parent's, which it never sees end."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.RLock = field(default_factory=threading.RLock)
     outcome: Future[str] | None = None
     ended_at: float = -math.inf
 
@@ -116,7 +116,11 @@ class ClientCredentials(ManagedToken):
             outcome: Future[str] = Future()
             outcome.set_running_or_notify_cancel()  # so that a cancelled caller does not cancel it for the others
             arguments = fetching, outcome, replaces_refused
-            threading.Thread(target=self._fetch, args=arguments, name="gateway-token", daemon=True).start()
+            try:
+                threading.Thread(target=self._fetch, args=arguments, name="gateway-token", daemon=True).start()
+            except RuntimeError:  # Python 3.12.2 starts none while it exits, which is when the last snapshot is saved
+                self._fetch(*arguments)
+                return outcome
             fetching.outcome = outcome
         return fetching.outcome
 

@@ -7,6 +7,7 @@ import secrets
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.parse import parse_qs, quote_plus
 
 import pytest
@@ -97,6 +98,20 @@ def test_it_finds_the_way_that_the_provider_takes_the_secret_and_keeps_to_it(pro
     provider.clock.now += 3600
     assert token() != first
     assert (provider.ways(), provider.count(DISCOVERY)) == (ways, 1)
+
+
+def test_a_token_is_renewed_where_no_thread_can_start(provider, monkeypatch):
+    class Unstartable(threading.Thread):
+        def start(self):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    token = provider.credentials()
+    first = token()
+    monkeypatch.setattr("gateway.client._client_credentials.threading", SimpleNamespace(Thread=Unstartable))
+    provider.clock.now += 3400
+    assert token() == first
+    provider.clock.now += 3600
+    assert token() != first
 
 
 def test_a_secrets_function_is_asked_for_each_token(provider):
