@@ -172,6 +172,9 @@ def test_turning_people_clients_on_leaves_each_task_with_its_agent(company):
     lease = old.start("running", 1).lease
     old.start("deleted", 1).effect("k", ASSESS, run=lambda _: ran.append(1) or "done")
     old.delete("deleted")
+    old.start("taken", 1).effect("k", ASSESS, run=lambda _: "done")
+    company.via("console", "bea", ["operator"]).handoff("taken", "kim")
+    company.via("console", "bea", ["operator"]).delete("taken")
     old.start("handed", 1)
     company.via("console", "bea", ["operator"]).handoff("handed", "kim")
     company.via("console").start("by-hand", 1)
@@ -180,6 +183,10 @@ def test_turning_people_clients_on_leaves_each_task_with_its_agent(company):
     bot, operator = company.via("bot", roles=["agent", "operator"]), company.via("console", "bea", ["operator"])
     bot.rejoin("running", lease).save(2)
     assert bot.start("deleted", 1).effect("k", ASSESS, run=lambda _: ran.append(2)) == "done"
+    assert company.via("other-bot").start("taken", 1).effect("k", ASSESS, run=lambda _: "its own") == "its own"
+    company.via("other-bot").delete("taken")
+    assert bot.start("taken", 1).effect("k", ASSESS, run=lambda _: ran.append(3)) == "done"
+    bot.delete("taken")
     bot.fork("running", "copy")
     bot.start("new", 1)
     task = bot.resume("copy")
@@ -201,3 +208,25 @@ def test_turning_people_clients_on_leaves_each_task_with_its_agent(company):
     assert not operator.introspect(task.grant).active
     with denied("identity_revoked"):
         bot.resume("copy")
+
+
+def test_turning_people_clients_off_leaves_each_task_with_its_agent(company):
+    company.configure('people_clients = ["console"]')
+    old = company.via("bot")
+    lease = old.start("running", 1).lease
+    old.fork("running", "copy")
+    old.start("deleted", 1).effect("k", ASSESS, run=lambda _: "done")
+    old.delete("deleted")
+    company.via("bot", act={"sub": "bot"}).start("by-act", 1)
+
+    company.configure()
+    bot = company.via("bot", roles=["agent", "operator"])
+    bot.rejoin("running", lease).save(2)
+    assert bot.resume("copy").state == 1
+    assert bot.start("deleted", 1).effect("k", ASSESS, run=lambda _: "again") == "done"
+    assert [each.task_id for each in company.via("bot").list_tasks()] == ["copy", "deleted", "running"]
+    for client, name in (("other-bot", "running"), ("bot", "by-act")):
+        with denied("not_owner"):
+            company.via(client).resume(name)
+    with denied("borrowed_token"):
+        bot.pause("running")

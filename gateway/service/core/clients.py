@@ -4,6 +4,8 @@ An on-behalf-of token can name the person alone, and show the agent only as its 
 clients of its owners' tokens, and a token of such a client is the agent's, whoever it names.
 """
 
+from collections.abc import Iterable
+
 from gateway.model.errors import Reason
 from gateway.model.identity import Caller, Identity
 from gateway.service.core.records import TaskRecord
@@ -22,11 +24,16 @@ def remember(record: TaskRecord, caller: Caller) -> None:
     if caller.identity == record.owner:
         own = [caller.client] if caller.client else []
         record.owners_clients = list(dict.fromkeys([*(record.owners_clients or ()), *own]))
-        add(record, own)
+        _add(record, own, [caller.identity] if caller.delegated_by_client else [])
 
 
-def add(record: TaskRecord, clients: list[str] | None) -> None:
-    record.clients = list(dict.fromkeys([*(record.clients or ()), *(clients or ())])) or None
+def inherit(record: TaskRecord, earlier: TaskRecord) -> None:
+    _add(record, earlier.clients or [], earlier.named_by_client or [])
+
+
+def _add(record: TaskRecord, clients: list[str], named: list[Identity]) -> None:
+    record.clients = list(dict.fromkeys([*(record.clients or ()), *clients])) or None
+    record.named_by_client = list(dict.fromkeys([*(record.named_by_client or ()), *named])) or None
 
 
 def suspect(caller: Caller) -> str | None:
@@ -49,14 +56,48 @@ def without_borrowed_roles(record: TaskRecord, caller: Caller) -> Caller:
 
 
 def as_known_to(record: TaskRecord, caller: Caller) -> Caller:
-    """A task from before `people_clients` was set is owned in the person's name. Its agent keeps it that way."""
-    person = caller.identity.on_behalf_of
-    if not caller.delegated_by_client or record.owner != Identity(issuer=caller.identity.issuer, subject=str(person)):
-        return caller
-    if record.owners_clients is not None and caller.client not in record.owners_clients:
-        return caller
-    former = {"identity": record.owner, "earlier_actors": (caller.identity.subject,), "delegated_by_client": False}
-    return _no_reviewer(caller).model_copy(update=former)
+    """`people_clients` names an agent as its client for its person, and without it the name is the person's.
+
+    A task keeps the name under which it was begun, so its agent goes on running it whichever way the setting changes.
+    """
+    return _renamed(record, caller, [(record.owner, record.owners_clients)]) or caller
+
+
+def as_known_to_deleted(newest_first: Iterable[TaskRecord], caller: Caller) -> Caller:
+    """The name under which the caller last had one of these tasks, since their ledger goes with that name."""
+    for record in newest_first:
+        owners = [(record.owner, record.owners_clients), *((each.owner, each.clients) for each in record.tenures)]
+        if any(owner == caller.identity for owner, _ in owners):
+            break
+        if renamed := _renamed(record, caller, owners):
+            return renamed
+    return caller
+
+
+def owner_subjects(caller: Caller) -> list[str]:
+    """The subjects under which `as_known_to` may find the caller to be an owner."""
+    identity = caller.identity
+    if identity.on_behalf_of is None:
+        return [identity.subject, *filter(None, [caller.client])]
+    return identity.subjects if caller.delegated_by_client else [identity.subject]
+
+
+def _renamed(
+    record: TaskRecord, caller: Caller, owners: list[tuple[Identity | None, list[str] | None]]
+) -> Caller | None:
+    """The caller under its other name, if that is one of `owners`, each of which comes with its clients."""
+    identity, client = caller.identity, caller.client
+    if caller.delegated_by_client:
+        person = Identity(issuer=identity.issuer, subject=str(identity.on_behalf_of))
+        if any(owner == person and (theirs is None or client in theirs) for owner, theirs in owners):
+            former = {"identity": person, "earlier_actors": (identity.subject,), "delegated_by_client": False}
+            return _no_reviewer(caller).model_copy(update=former)
+    elif record.named_by_client and client and identity.on_behalf_of is None:
+        pair = Identity(issuer=identity.issuer, subject=client, on_behalf_of=identity.subject)
+        if pair in record.named_by_client and any(owner == pair for owner, _ in owners):
+            former = {"identity": pair, "delegated_by_client": True, "people_client": False}
+            return _no_reviewer(caller).model_copy(update=former)
+    return None
 
 
 def _no_reviewer(caller: Caller) -> Caller:

@@ -157,6 +157,8 @@ class Tenure(Record):
     owner: Identity | None = None
     """None for one of format 1, which did not record who started an effect either."""
     until: float
+    clients: list[str] | None = None
+    """The task's `owners_clients` when the tenure ended."""
 
 
 class RewindRecord(Record):
@@ -214,6 +216,8 @@ class TaskRecord(Record):
     """The OAuth clients of all its owners' tokens."""
     owners_clients: list[str] | None = None
     """Those of the present owner's. None for a task of format 1, until it is next run."""
+    named_by_client: list[Identity] | None = None
+    """Those of its owners, past or present, whose tokens were delegations only because of `people_clients`."""
     scopes: list[str]
     scope_limit: list[str] | None = None
     """The scopes that an operator last set. A later task of the same id gets no others."""

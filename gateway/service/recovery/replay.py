@@ -73,7 +73,7 @@ def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *
     for name in _TAKEN_OVER:
         setattr(record, name, getattr(told, name))
     task.add_principals(before.principals)
-    clients.add(record, before.clients)
+    clients.inherit(record, before)
     for _, rewind in sorted(history.rewinds[task.uid].items()) if record.status != "deleted" else ():
         _rewind_again(work, task, RewindRecord.model_validate(rewind), restored)
     _reapply_rejections(task, history)

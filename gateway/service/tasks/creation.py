@@ -16,9 +16,8 @@ from gateway.service.tasks import forks
 def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | None) -> tuple[OpenTask, str]:
     """Returns the task and its decision. `lost` is the caller's task of that id, if a restore left it no checkpoint."""
     name = work.path["task"]
-    if lost is None and work.caller.delegated_by_client:  # a deleted task's ledger may be under its former name
-        for earlier in work.earlier_tasks(name):
-            work.caller = clients.as_known_to(earlier.authority, work.caller)
+    if lost is None and work.caller.client:
+        work.caller = clients.as_known_to_deleted(forks.newest_first(work.earlier_tasks(name)), work.caller)
     caller = work.caller
     refuse_secret_ids(work, task_id=name, scope=ask.scopes)
     if ask.namespace:

@@ -114,7 +114,7 @@ def inherit(task: OpenTask, earlier: OpenTask, *, by_owner: bool = True) -> None
     """What forking, or using an id again, must not shake off."""
     record, theirs = task.authority, earlier.authority
     task.add_principals(theirs.principals)
-    clients.add(record, theirs.clients)
+    clients.inherit(record, theirs)
     task.limit_scopes(theirs.scope_limit)
     if theirs.stopped_with_source and by_owner:
         record.status = "paused"
@@ -144,6 +144,10 @@ def last_task_of(deleted: list[OpenTask], owner: Identity) -> OpenTask | None:
         return owner in (record.owner, *(tenure.owner for tenure in record.tenures))
 
     return max((task for task in deleted if had(task.authority)), key=_age, default=None)
+
+
+def newest_first(deleted: list[OpenTask]) -> list[TaskRecord]:
+    return [task.authority for task in sorted(deleted, key=_age, reverse=True)]
 
 
 def relatives(work: UnitOfWork, task: OpenTask) -> list[OpenTask]:

@@ -94,7 +94,8 @@ def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     record = task.authority
     _hand_off_predecessors(work, task, owner)
     # A fork has no need of what its source did after they parted.
-    record.tenures.append(Tenure(owner=record.owner, until=record.created_at if record.forked_from else work.now))
+    until = record.created_at if record.forked_from else work.now
+    record.tenures.append(Tenure(owner=record.owner, until=until, clients=record.owners_clients))
     record.owner, record.handed_off, record.operators_fork = owner, True, True if record.forked_from else None
     record.owners_clients = []
     task.add_principals(owner.subjects)

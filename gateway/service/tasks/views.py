@@ -55,7 +55,7 @@ def list_tasks(work: UnitOfWork, ask: ListTasks) -> dict[str, Any]:
     own_only = not _SEE_EVERY_TASK & set(caller.roles)
     require(work, "list_tasks", None, {"request": {"own_only": own_only}})
     columns = {"status": ask.status, "agent_type": ask.agent_type, "pending": ask.pending}
-    own_names = caller.identity.subjects if caller.delegated_by_client else [caller.identity.subject]
+    own_names = clients.owner_subjects(caller)
     owners = [ask.owner] if ask.owner else own_names if own_only else None
     scanned = _SCANNED_PER_PAGE if ask.tag or own_only else ask.limit
     if ask.needs_approval:
