@@ -79,6 +79,32 @@ def test_an_approval_stops_counting_once_the_agent_is_seen_to_use_its_client(gat
     assert gateway.approver().view("t").pending_actions[0].approvals_valid == 0
 
 
+def test_an_agent_neither_settles_nor_erases_through_a_relative_of_its_task(gateway):
+    via(gateway, "first").start("t", 1)
+    gateway.operator().fork("t", "copy")
+    gateway.operator().handoff("copy", "heir")
+    via(gateway, "bot", "heir").resume("copy").start_effect("k", ASSESS)
+    for client in ("first", "bot"):
+        via(gateway, client).start("deleted", 1)
+        via(gateway, client).delete("deleted")
+    borrowed = reviewer(gateway, "bot")
+    for call in (
+        lambda: borrowed.settle_effect("t", "k", "failed"),
+        lambda: borrowed.erase("t"),
+        lambda: borrowed.erase("deleted"),
+    ):
+        with denied("borrowed_token"):
+            call()
+    reviewer(gateway, "console").settle_effect("t", "k", "failed")
+    reviewer(gateway, "console").erase("t")
+
+
+def test_an_agent_does_not_review_its_own_task_for_an_approver(gateway):
+    gateway.client("bot", on_behalf_of="pat").start("t", 1, record=declaring(payment()))
+    gateway.client("bot", on_behalf_of="bea", roles=["approver"]).reject("t", PAYMENT)
+    assert gateway.operator().view("t").last_review is None
+
+
 def test_a_look_by_the_agents_person_does_not_shut_out_the_console(gateway):
     via(gateway, "bot").start("t", 1, record=declaring(payment()))
     person = via(gateway, "console", roles=["approver"])
@@ -93,6 +119,7 @@ def test_it_holds_under_a_policy_that_knows_nothing_of_clients_and_after_a_resto
     shutil.rmtree(folder)
     shutil.copytree(RELEASE / "init" / "policies", folder)
     via(gateway, None).start("t", 1)
+    via(gateway, None).start("u", 1)
     flush(gateway)
     restore = back_up(gateway)
     via(gateway, "bot").resume("t")
@@ -100,6 +127,8 @@ def test_it_holds_under_a_policy_that_knows_nothing_of_clients_and_after_a_resto
     gateway.operator().acknowledge_restore()
     with denied("borrowed_token"):
         reviewer(gateway, "bot").continue_("t")
+    in_bulk = reviewer(gateway, "bot").continue_restored()
+    assert (in_bulk.continued, in_bulk.denied) == (["u"], ["t"])
     assert reviewer(gateway, "console").continue_restored().continued == ["t"]
 
 
@@ -150,7 +179,10 @@ def test_with_people_clients_any_other_client_is_an_agent_of_its_own(company):
     company.via("console").start("by-hand", 1, record=declaring(payment()))
     operator.approve("by-hand", PAYMENT)
 
-    operator.approve("t", PAYMENT)
+    approval, own = operator.approve("t", PAYMENT), company.via("bot", "bea", ["approver"])
+    for call in (lambda: own.reject("t", PAYMENT), lambda: own.withdraw("t", approval.approval_id)):
+        with denied("borrowed_token"):
+            call()
     task = bot.resume("t")
     named = company.via("bot", act={"sub": "planner"})
     named.start("named", 1)

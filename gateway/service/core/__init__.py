@@ -20,7 +20,7 @@ From each promise to its code, and to its tests in tests/promises/:
  4 One holder             lease.require_lease, effects.is_callers                 test_04_one_holder, test_04_forks
  5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
-                          clients.without_borrowed_roles                          test_06_borrowed_tokens
+                          facts._is_borrowed                                      test_06_borrowed_tokens
                           passkeys.stands, decisions._for_signatures              test_06_signed_approvals
  7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
                                                                                   test_07_everyday_failures

@@ -135,7 +135,9 @@ class OpenTask:
         self.authority.escrow_key = None
 
     def reviewed(self, kind: str, by: Identity, now: float) -> None:
-        if by != self.authority.owner:
+        """The task's own agent does not review it by acting for somebody else."""
+        own_agent = by.on_behalf_of is not None and by.subject.lower() in map(str.lower, self.authority.principals)
+        if by != self.authority.owner and not own_agent:
             self.authority.last_review = ReviewRecord(kind=kind, by=by, at=now, seq=self.authority.seq)
 
     def shown_review(self) -> dict[str, Any] | None:

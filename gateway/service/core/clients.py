@@ -15,7 +15,8 @@ REVIEWERS = frozenset({"approver", "operator"})
 BORROWED = Reason(
     "borrowed_token",
     "the token was issued to the client that this task's agent uses, so the agent may be holding it; approve or "
-    "steer from another client, such as the console, or list this one in the issuer's people_clients",
+    "steer from another client, such as the console, or list this one in the issuer's people_clients if only people "
+    "use it",
 )
 
 
@@ -37,8 +38,8 @@ def _add(record: TaskRecord, clients: list[str], named: list[Identity]) -> None:
 
 
 def suspect(caller: Caller) -> str | None:
-    """The client of a token that passes for a person's own, unless the settings vouch for it."""
-    return None if caller.people_client or caller.identity.on_behalf_of is not None else caller.client
+    """The token's client, unless the settings vouch for it. A delegated token carries its person's roles too."""
+    return None if caller.people_client else caller.client
 
 
 def is_agents(record: TaskRecord, client: str | None) -> bool:
@@ -48,11 +49,6 @@ def is_agents(record: TaskRecord, client: str | None) -> bool:
 
 def is_borrowed(record: TaskRecord, caller: Caller) -> bool:
     return is_agents(record, suspect(caller))
-
-
-def without_borrowed_roles(record: TaskRecord, caller: Caller) -> Caller:
-    """Done before policy is asked, so that it holds under any policy."""
-    return _no_reviewer(caller) if is_borrowed(record, caller) else caller
 
 
 def as_known_to(record: TaskRecord, caller: Caller) -> Caller:
@@ -91,14 +87,14 @@ def _renamed(
         person = Identity(issuer=identity.issuer, subject=str(identity.on_behalf_of))
         if any(owner == person and (theirs is None or client in theirs) for owner, theirs in owners):
             former = {"identity": person, "earlier_actors": (identity.subject,), "delegated_by_client": False}
-            return _no_reviewer(caller).model_copy(update=former)
+            return no_reviewer(caller).model_copy(update=former)
     elif record.named_by_client and client and identity.on_behalf_of is None:
         pair = Identity(issuer=identity.issuer, subject=client, on_behalf_of=identity.subject)
         if pair in record.named_by_client and any(owner == pair for owner, _ in owners):
             former = {"identity": pair, "delegated_by_client": True, "people_client": False}
-            return _no_reviewer(caller).model_copy(update=former)
+            return no_reviewer(caller).model_copy(update=former)
     return None
 
 
-def _no_reviewer(caller: Caller) -> Caller:
+def no_reviewer(caller: Caller) -> Caller:
     return caller.model_copy(update={"roles": tuple(role for role in caller.roles if role not in REVIEWERS)})

@@ -1,7 +1,7 @@
 """Asks OPA, and records what it said."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,17 +49,23 @@ def require(
     """Go on only if policy allows. `members` go into the decision's event."""
     document = policy_input(work, operation, task, facts or {})
     decision = ask(work, document)
-    if document["caller"]["borrowed"]:
-        _refuse_borrowed(work, operation, decision)
+    if document["caller"]["borrowed"] and (refusal := _borrowed_refusal(work, operation, decision)):
+        if not decision.allow:  # for a call that goes on to other tasks, and commits
+            with suppress(PolicyDenied):
+                record_decision(work, task, document, decision, **members)
+        raise refusal
     return record_decision(work, task, document, decision, **members)
 
 
-def _refuse_borrowed(work: UnitOfWork, operation: str, decision: Decision) -> None:
+def _borrowed_refusal(work: UnitOfWork, operation: str, decision: Decision) -> Denied | None:
     """Policy was not shown the token's reviewing roles, so its reasons would send the caller to look for one."""
     others = [reason for reason in decision.reasons if reason.code not in ("role_missing", "not_owner")]
     for_want_of_them = len(others) < len(decision.reasons) and clients.REVIEWERS & set(work.request.caller.roles)
+    if for_want_of_them and any(reason.code == "delegated_approver" for reason in others):
+        return Denied(others)  # it is known to be an agent's, and no setting would help
     if for_want_of_them or (decision.allow and operation == "approve"):
-        raise Denied([clients.BORROWED, *(others if operation == "approve" else ())])
+        return Denied([clients.BORROWED, *(others if operation == "approve" else ())])
+    return None
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """All of the policy's input, as policies/schemas/input.json describes it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gateway.model import placeholders
+from gateway.model.errors import IntegrityError
 from gateway.model.escrow import ESCROWED, kind_of, without_handles
 from gateway.model.jsonvalue import decode, encode
 from gateway.service.core import actions, clients, escrow, ledger, passkeys
@@ -12,14 +14,20 @@ from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.records import ApprovalRecord
 from gateway.service.core.work import UnitOfWork
+from gateway.storage.tables import tasks
 
 INPUT_VERSION = 1
+
+_ON_THE_FAMILY = frozenset({"settle_effect", "erase"})
+"""These act on every task of a family, whichever one the call names."""
 
 Facts = dict[str, Any]
 
 
 def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts: Facts) -> Facts:
-    caller = work.caller if task is None else clients.without_borrowed_roles(task.authority, work.caller)
+    borrowed = task is not None and _is_borrowed(work, operation, task)
+    # The roles are taken away before policy is asked, so that this holds under any policy.
+    caller = clients.no_reviewer(work.caller) if borrowed else work.caller
     return {
         "version": INPUT_VERSION,
         "operation": operation,
@@ -35,7 +43,7 @@ def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts:
             "groups": list(caller.groups),
             "client": caller.client,
             "claims": caller.claims,
-            "borrowed": task is not None and clients.is_borrowed(task.authority, caller),
+            "borrowed": borrowed,
             "auth_time": caller.auth_time,
             "amr": list(caller.amr),
             "acr": caller.acr,
@@ -45,6 +53,16 @@ def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts:
         "request": {},
         **facts,
     }
+
+
+def _is_borrowed(work: UnitOfWork, operation: str, task: OpenTask) -> bool:
+    records = [task.authority]
+    if operation in _ON_THE_FAMILY and clients.suspect(work.caller) and task.family.record.tasks != 1:
+        tenant, family = work.tenant.name, task.family.id
+        for row in work.rows(lambda tx: tasks.in_family(tx, tenant, family)):
+            with suppress(IntegrityError):  # a damaged relative must not stop an operator from settling
+                records.append(work.glance_at(row).authority)
+    return any(clients.is_borrowed(record, work.caller) for record in records)
 
 
 def checkpoint_facts(task: OpenTask, *checkpoints: Checkpoint) -> Facts:

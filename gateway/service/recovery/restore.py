@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gateway.model.encoding import b64
-from gateway.model.errors import Conflict, IntegrityError, RollbackDetected
+from gateway.model.errors import Conflict, Denied, IntegrityError, RollbackDetected
 from gateway.model.requests import ContinueRestored, Noted
 from gateway.model.transport import Call
 from gateway.service.core import decisions, facts, ledger, log, pins
@@ -103,7 +103,7 @@ def continue_restored(work: UnitOfWork, ask: ContinueRestored) -> dict[str, Any]
             if task.authority.status == "paused" and task.authority.paused_by_restore:
                 steering.let_continue(work, task)
                 continued.append(task.name)
-        except (decisions.PolicyDenied, IntegrityError):
+        except (Denied, IntegrityError):
             denied.append(row.name)
     return {
         "continued": continued,

@@ -101,8 +101,9 @@ def summary(task: OpenTask) -> dict[str, Any]:
 
 def _reviews(work: UnitOfWork, task: OpenTask) -> bool:
     """Only approvers and operators learn what other tasks did. An agent could ask about payments that it guesses."""
-    caller = clients.without_borrowed_roles(task.authority, work.caller)
-    return caller.identity.on_behalf_of is None and not clients.REVIEWERS.isdisjoint(caller.roles)
+    caller = work.caller
+    in_person = caller.identity.on_behalf_of is None and not clients.is_borrowed(task.authority, caller)
+    return in_person and not clients.REVIEWERS.isdisjoint(caller.roles)
 
 
 def _forks_of(work: UnitOfWork, task: OpenTask) -> list[str]:
