@@ -23,6 +23,9 @@ _IN_EVERY_TOKEN = {
 _COMMON_TEXT = re.compile(r"^(?:system:serviceaccount:|spiffe://[^/*?]*|repo:)|[\W_]")
 """What all subjects of a kind have in common. A glob with nothing else narrows nothing."""
 
+_NAMELESS = ("system:serviceaccount:\0:\0", "{issuer}/\0", "repo:\0/\0:\0")
+"""A subject of each of those kinds with its names blanked out. A glob that matches one matches all of the kind."""
+
 _GITHUB_OWNER = r"[^*?/]+/.*"
 _SHARED_DOMAINS = r"(?:gmail\.com|googlemail\.com|(?:[\w-]+|gcp-sa-[\w-]+\.iam)\.gserviceaccount\.com)"
 _PUBLIC_ISSUERS = {
@@ -84,7 +87,7 @@ class Rule(BaseModel):
             if any(_names_an_owner(condition, owners) for condition in self.conditions):
                 return None
             return f"anyone can get a token from this issuer, so give the owner in full in one of {', '.join(owners)}"
-        if any(_narrows(condition, same_for_all) for condition in self.conditions):
+        if any(_narrows(condition, issuer, same_for_all) for condition in self.conditions):
             return None
         return "name a subject, a namespace or a group in `when`"
 
@@ -122,8 +125,10 @@ def _text(value: str | int | bool) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _narrows(condition: Condition, same_for_all: Collection[str]) -> bool:
+def _narrows(condition: Condition, issuer: str, same_for_all: Collection[str]) -> bool:
     if paths.shown(condition.path) in {*_IN_EVERY_TOKEN, *same_for_all}:
+        return False
+    if any(_matches(blank.format(issuer=issuer), glob) for blank in _NAMELESS for glob in condition.accepted):
         return False
     return all(_COMMON_TEXT.sub("", glob) or not {"*", "?"} & set(glob) for glob in map(_text, condition.accepted))
 

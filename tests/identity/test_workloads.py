@@ -92,6 +92,11 @@ def test_a_rule_that_names_its_owner_is_accepted(issuer, when):
         ({"rules": [{"when": {"sub": "a"}, "scopes": ["a b"]}]}, "scopes"),
         ({"rules": [{"when": {"sub": "a"}, "role": "agent"}]}, "role"),
         ({"audience_claim": "client_id", "audience": "c", "rules": [{"when": {"client_id": "c"}}]}, "everybody"),
+        *(({"rules": [{"when": {"sub": glob}}]}, "everybody") for glob in ("system:*", "*:serviceaccount:*", "repo*")),
+        *(
+            ({"issuer": "spiffe://acme.example", "jwks_file": "b", "rules": [{"when": {"sub": glob}}]}, "everybody")
+            for glob in ("spiffe:*", "spiffe://*.example/*", "*acme*")
+        ),
         ({"scopes_claim": "scp", "scopes_claims": ["roles"]}, "list every claim there"),
         ({"jwks_url": OWN, "jwks_file": "keys.json"}, "either jwks_url or jwks_file"),
         ({"issuer": "spiffe://acme.example"}, "give its bundle"),
