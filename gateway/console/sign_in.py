@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from gateway.console.oidc import Provider
 from gateway.console.visitor import SESSION_COOKIE, Visitor, own_page
-from gateway.model.errors import ConfigurationError, NotFound
+from gateway.model.errors import ConfigurationError, NotFound, Unauthenticated
 from gateway.model.identity import Caller
 from gateway.service.admin import sessions
 from gateway.service.service import Service
@@ -46,6 +46,11 @@ class SignIn:
         cookie = _attempt_cookie(answer.get("state", ""))
         attempt, _, target = visitor.cookie(cookie).partition(".")
         caller = self._provider(visitor).finish(attempt, visitor.origin, answer)
+        if caller.delegated_by_client:
+            raise Unauthenticated(
+                f"the console's client, {caller.client!r}, is not in the issuer's people_clients, so the gateway "
+                "would take you for an agent; have it listed there in gateway.toml"
+            )
         try:
             target = bytes.fromhex(target).decode()
         except ValueError:

@@ -83,6 +83,15 @@ def test_with_require_proof_only_a_token_bound_to_the_consoles_own_key_signs_in(
         assert "turn DPoP on" in answer.text
 
 
+def test_a_console_that_people_clients_leaves_out_says_so(both, provider, visitor, monkeypatch):
+    (issuer,) = service_of(both[0]).context.settings.identity.issuers
+    monkeypatch.setattr(issuer, "people_clients", ["cli"])
+    provider.access_claims = {"azp": "console"}
+    answer = visitor.get(callback_for(visitor))
+    assert (answer.status_code, visitor.is_signed_in()) == (401, False)
+    assert "people_clients" in answer.text
+
+
 def test_a_code_is_of_no_use_in_another_browser(both, provider, visitor, plain):
     callback, other = callback_for(visitor), plain(both[0], roles=None)
     assert other.get(callback).status_code == 401
