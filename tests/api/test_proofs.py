@@ -6,6 +6,7 @@ import json
 import secrets
 import ssl
 import time
+from collections import defaultdict
 
 import httpx
 import jwt
@@ -87,7 +88,7 @@ def test_a_proof_works_once(gateway, http, key, algorithm):
 def test_no_route_takes_a_bound_token_without_its_proof_even_just_after_its_owner(http, holder):
     assert http.get(PATH, headers=holder.headers()).status_code == 200
     for route in ROUTES.values():
-        path = route.path.format_map(dict.fromkeys(["task", "checkpoint", "approval", "key", "revocation"], "x"))
+        path = route.path.format_map(defaultdict(lambda: "x"))
         with_proof = holder.headers(htm=route.method, htu=holder.url + path)
         answer = http.request(route.method, path, headers=with_proof | {"authorization": f"Bearer {holder.token}"})
         assert "proof_required: the token is bound to a DPoP key" in refusal(answer)
