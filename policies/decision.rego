@@ -10,6 +10,7 @@ import data.gateway.escrow
 import data.gateway.input_check
 import data.gateway.manage
 import data.gateway.resume
+import data.gateway.withheld
 
 # METADATA
 # description: An operation is allowed when no rule gives a reason against it.
@@ -17,6 +18,7 @@ import data.gateway.resume
 decision := object.union_n([
 	_answer,
 	{"escrow": terms | terms := escrow.terms},
+	{"withhold": paths | paths := withheld.paths},
 	{"audience": _audience | input.operation == "effect"},
 	{"signed_approvals": _signed_approvals | input.operation == "effect"},
 ])

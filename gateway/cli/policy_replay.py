@@ -103,10 +103,10 @@ def _change(one: "Replayed") -> str:
         return f"{_outcome(before)} -> error: {one.error}" if one.error else "damaged; run `gateway scrub`"
     if one.change != "other_terms":
         return f"{_outcome(before)} -> {_outcome(after)}"
-    before, after = ({"idempotent": False, "audience": None, "escrow": None} | result for result in (before, after))
-    names = ("scopes", "approvals", "operator_settles", "idempotent", "audience", "escrow")
-    terms = (name for name in names if before[name] != after[name])
-    return "; ".join(f"{name} {common.json_text(before[name])} -> {common.json_text(after[name])}" for name in terms)
+    from gateway.policy.tooling.offline import differences
+
+    terms = ((name, before.get(name), after.get(name)) for name in differences(before, after))
+    return "; ".join(f"{name} {common.json_text(old)} -> {common.json_text(new)}" for name, old, new in terms)
 
 
 def _outcome(result: dict[str, Any]) -> str:

@@ -37,6 +37,8 @@ class Decision(BaseModel):
     """How many people's signed approvals this effect needed. The verifier holds its start to that."""
     audience: str | None = Field(None, min_length=1, max_length=200)
     """Whom this effect's grant is for, in place of `grants.audience`."""
+    withhold: list[str] | None = None
+    """Paths to keep out of what is released."""
     needs: dict[str, ActionNeeds] = {}
     """By action digest."""
     escrow: EscrowTerms | None = None

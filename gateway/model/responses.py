@@ -49,6 +49,7 @@ class Checkpoint(Response):
     metadata: dict[str, Any] = Field({}, repr=False)
     state: Any = Field(None, repr=False)
     attachments: dict[str, Any] = Field({}, repr=False)
+    withheld: list[str] = Field([], description="The paths at which policy had a placeholder put.")
 
 
 class HistoryPage(Response):
@@ -65,6 +66,7 @@ class Difference(Response):
 
 class Differences(Response):
     differences: list[Difference]
+    withheld: list[str] = Field([], description="The paths that policy kept out of the comparison.")
 
 
 class ResumeToken(Response):

@@ -1,5 +1,6 @@
 """Ask a policy that is not being served, as often as needed: for replays, and for an auditor's re-run."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -54,19 +55,18 @@ def calls_out(policy: Policy) -> bool:
 def differences(one: Result, other: Result) -> list[str]:
     """The members in which two results differ. Order within a list does not count, nor a reason's wording."""
     first, second = _comparable(one), _comparable(other)
-    return [member for member in first if first[member] != second[member]]
+    return [member for member in first | second if first.get(member) != second.get(member)]
 
 
 def _comparable(result: Result) -> dict[str, Any]:
-    return {
-        "allow": result["allow"],
-        "reasons": {reason["code"] for reason in result["reasons"]},
-        "scopes": set(result["scopes"]),
-        "approvals": set(result["approvals"]),
-        "operator_settles": result["operator_settles"],
-        "idempotent": result.get("idempotent", False),
-        "signed_approvals": result.get("signed_approvals"),
-        "audience": result.get("audience"),
-        "escrow": result.get("escrow"),
-        "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()},
+    """A member that is empty counts as absent, as it is from a result that an older release recorded."""
+    return {name: _unordered(value) for name, value in result.items() if value} | {
+        "needs": {digest: need | {"scopes": set(need["scopes"])} for digest, need in result["needs"].items()}
     }
+
+
+def _unordered(value: Any) -> Any:
+    """Of a reason, only the code is kept."""
+    if not isinstance(value, list):
+        return value
+    return {json.dumps(each.get("code", each) if isinstance(each, dict) else each, sort_keys=True) for each in value}

@@ -11,8 +11,6 @@ from gateway.service.evidence.decision_log import DecisionLog, Recorded
 
 Change = Literal["same", "other_reasons", "now_denied", "now_allowed", "other_terms", "fails", "erased", "damaged"]
 
-_TERMS = {"scopes", "approvals", "operator_settles", "idempotent", "audience", "escrow"}
-
 
 @dataclass(frozen=True)
 class Replayed:
@@ -43,5 +41,5 @@ def _replayed(recorded: Recorded, candidate: OfflinePolicy) -> Replayed:
     if "allow" in changed:
         return Replayed(recorded, "now_allowed" if result["allow"] else "now_denied", result)
     if result["allow"]:
-        return Replayed(recorded, "other_terms" if changed & _TERMS else "same", result)
+        return Replayed(recorded, "other_terms" if changed - {"needs"} else "same", result)
     return Replayed(recorded, "other_reasons" if "reasons" in changed else "same", result)
