@@ -65,6 +65,7 @@ class BaseTask:
         """The grant's."""
         # The rest describe the moment of the resume.
         self.attachments: dict[str, Any] = {}
+        self.withheld: list[str] = []
         self.effects: list[EffectStatus] = []
         self.rejections: list[Rejection] = []
         self.acknowledged: list[Drift] = []
@@ -258,7 +259,7 @@ class BaseTask:
 
     def _load(self, checkpoint: Checkpoint) -> None:
         self.origin = "resumed"
-        names = ["state", "attachments", "checkpoint_id", "label", "seq", *_CARRIED]
+        names = ["state", "attachments", "withheld", "checkpoint_id", "label", "seq", *_CARRIED]
         if isinstance(checkpoint, Release):
             names += ["grant", "grant_expires_at", "scopes", "effects", "rejections", "acknowledged"]
             names += ["instruction", "last_review"]

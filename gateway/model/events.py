@@ -133,6 +133,8 @@ class Event(BaseModel):
     """How many values of each kind it put in the task's escrow."""
     escrow_released: dict[str, int] | None = None
     """How many of each kind went back to their owner."""
+    withheld: int | None = None
+    """At how many places a release or a read had a placeholder for a value that policy withheld."""
     repeat: bool | None = None
     """Set when a retry got an earlier release or effect start again."""
     target: Identity | None = None

@@ -36,18 +36,23 @@ _FIRST_ITEMS, _LAST_ITEMS = 4, 128
 
 
 def apply_changes(chunks: Chunks, base: Stored, changes: Sequence[Change], clean: Clean) -> Stored:
+    root = changed(chunks, base, changes)
+    if isinstance(root, Stored):
+        return root
+    # Redacted as one document, since a value may be a secret only by what a neighbour says, at any level above it.
+    stored = _finish(chunks, root, clean(_outline(chunks, root), ()), 0)
+    return stored if isinstance(stored, Stored) else tree.store(chunks, stored)
+
+
+def changed(chunks: Chunks, base: Any, changes: Sequence[Change]) -> Any:
+    """Given plain JSON it returns plain JSON, and neither reads nor stores anything."""
     holder: list[Any] = [base]
     for number, change in enumerate(changes):
         try:
             _apply(chunks, holder, change)
         except LookupError:
             raise _mismatch(f"changes[{number}] does not fit the base checkpoint") from None
-    (root,) = holder
-    if isinstance(root, Stored):
-        return root
-    # Redacted as one document, since a value may be a secret only by what a neighbour says, at any level above it.
-    stored = _finish(chunks, root, clean(_outline(chunks, root), ()), 0)
-    return stored if isinstance(stored, Stored) else tree.store(chunks, stored)
+    return holder[0]
 
 
 def _apply(chunks: Chunks, holder: list[Any], change: Change) -> None:

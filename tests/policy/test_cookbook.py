@@ -114,6 +114,18 @@ def test_agent_versions(gateway):
     assert agent.resume("t").state == "sound"
 
 
+def test_hidden_field(gateway):
+    customer = {"name": "Ann", "born": "1980-02-29", "cards": [{"brand": "Visa", "number": "ends in 77"}]}
+    gateway.client("intake").start("t", {"customer": customer})
+    gateway.operator().handoff("t", "helpdesk")
+    task = gateway.client("helpdesk", groups=["support"]).resume("t")
+    assert task.withheld == ["state.customer.born", "state.customer.cards[0].number"]
+    assert "1980" not in str(task.state)
+    task.save(task.state | {"answered": True})
+    gateway.operator().handoff("t", "billing")
+    assert gateway.client("billing").resume("t").state == {"customer": customer, "answered": True}
+
+
 def test_break_glass(gateway):
     unnamed = {"name": "payments.emergency.reverse", "arguments": {"amount": 5}}
     action = unnamed | {"arguments": {"amount": 5, "incident": "INC-7"}}

@@ -110,6 +110,10 @@ def channel_value(stored: Checkpoint, channel: str) -> Any:
     return decode(stored.state[escaped(channel)])
 
 
+def is_withheld(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("[REDACTED:withheld")
+
+
 def has_value(stored: Checkpoint, channel: str) -> bool:
     return escaped(channel) in stored.state
 
@@ -153,7 +157,7 @@ def attachments(
         write = {"index": WRITES_IDX_MAP.get(channel, index), "to": {escaped(channel): None}}
         listed = type(value) is list and len(value) == 1
         message = value[0] if listed else value
-        if isinstance(message, BaseMessage) and channel not in WRITES_IDX_MAP:
+        if isinstance(message, BaseMessage) and channel == "messages":  # the channel that `withhold` takes it to be of
             # On its own it has the bytes that the next state gains, and equal bytes are stored once.
             values[f"message/{index}/{task_id}"] = encode(message)
             write["listed"] = listed

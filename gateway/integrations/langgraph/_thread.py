@@ -133,8 +133,14 @@ class Thread:
                 if "seed" in found[channel] or not layout.was_written(ancestor, channel):
                     open_channels.remove(channel)
             parent = layout.parent_of(ancestor)
-        for history in found.values():
+        for channel, history in found.items():
             history["writes"].reverse()
+            # Its reducer would make something of the placeholders, and the next snapshot would replace the value.
+            if any(map(layout.is_withheld, [history.get("seed"), *(write[2] for write in history["writes"])])):
+                raise InvalidValue(
+                    f"the delta channel {channel!r} cannot be rebuilt, since policy withholds it whole; "
+                    f"have policy withhold its entries, as in state.{channel}[*], or their fields"
+                )
         return found
 
 

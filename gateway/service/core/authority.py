@@ -52,7 +52,7 @@ class Family:
         return tree.store(self.chunks, value).name
 
     def get(self, name: str) -> Any:
-        """An action, a note or a checkpoint's description. State and results are read in release.py alone."""
+        """An action, a note or a checkpoint's description. State and results leave through release.py alone."""
         return decode(tree.read(self.chunks, name))
 
     def mac(self, purpose: str, *parts: object) -> str:

@@ -192,7 +192,8 @@ def _checkpoint_facts(task: OpenTask, checkpoint: Checkpoint) -> Facts:
         "latest": checkpoint.id == task.authority.head,
         "abandoned": task.is_abandoned(checkpoint.seq),
     }
-    return {"checkpoint": verified, "claimed": claims(checkpoint.about, task.authority.tags)}
+    origins = {"origins": checkpoint.about["origins"]} if "origins" in checkpoint.about else {}
+    return {"checkpoint": verified, "claimed": claims(checkpoint.about, task.authority.tags), **origins}
 
 
 def _task_facts(task: OpenTask) -> Facts:

@@ -179,6 +179,7 @@ class ReleaseUndo(Record):
     holder: Identity | None = None
     lease_seq: int
     lease_checkpoint: str | None = None
+    withheld: list[str] | None = None
     last_release: "LastRelease | None" = None
 
 
@@ -259,6 +260,8 @@ class TaskRecord(Record):
     lease_seq: int = 0
     lease_checkpoint: str | None = None
     """The holder has seen this checkpoint and those above `lease_seq`, and may send changes against no other."""
+    withheld: list[str] | None = None
+    """The paths at which the holder has been given placeholders."""
     spent_tokens: list[str] = []
     last_release: LastRelease | None = None
     last_save: LastSave | None = None

@@ -1,7 +1,7 @@
 """The only code that lets state, a result, an escrowed value or a grant out. It takes the allow that covers them.
 
 What leaves is decided by the allow's operation, and limited to the checkpoints and the effect that policy was shown.
-The event that records it is written here too.
+What the allow withholds is taken out here, and the event that records it is written here too.
 """
 
 import re
@@ -16,11 +16,12 @@ from gateway.model.escrow import ESCROWED, counts_by_kind
 from gateway.model.events import EventType
 from gateway.model.jsonvalue import RawJson, decode, encode
 from gateway.sealing import tree
-from gateway.service.core import actions, checkpoints, escrow, ledger
+from gateway.service.core import actions, checkpoints, escrow, ledger, places
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import Allowed
 from gateway.service.core.records import EffectRecord
+from gateway.service.core.withheld import Mask
 from gateway.service.core.work import UnitOfWork, defect
 
 _RELEASES: dict[str, tuple[EventType, set[str]]] = {
@@ -79,6 +80,15 @@ def release(
         members["attachments"] = [*filter(None, attached)] or None
     shown = [_shown(work, task, checkpoint, state, attachments) for checkpoint in wanted]
     escrowed = _escrowed(work, task, allowed, effect, result) if "escrowed" in leaves else {}
+    if allowed.decision.withhold and leaves & {"checkpoints", "result"}:
+        mask = Mask(work, task, places.parse(allowed.decision.withhold))
+        saved_back = allowed.operation != "diff"
+        shown = [_masked(mask, one, each if saved_back else None) for one, each in zip(shown, wanted, strict=True)]
+        result = result and _masked(mask, {"result": result}, None)["result"]
+        escrowed = _still_shown(escrowed, shown, result)
+        members["withheld"] = mask.count or None
+        if wanted and saved_back and mask.used and work.caller.identity == task.authority.holder:
+            task.authority.withheld = sorted(mask.used.union(task.authority.withheld or ()))
     if escrowed:
         members["escrow_released"], filler = counts_by_kind(escrowed), _Filler(work, escrowed)
         shown, result = [*map(filler.checkpoint, shown)], result and filler.value(result)
@@ -114,6 +124,37 @@ def _shown(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, state: bool
         attached = checkpoints.attachment_names(task, checkpoint.namespace, checkpoint.label)
         answer["attachments"] = {key: _value(work, task, name) for key, (name, _) in attached.items()}
     return answer
+
+
+def _masked(mask: Mask, shown: dict[str, Any], source: Checkpoint | None) -> dict[str, Any]:
+    """Only the members that a path could lead into are parsed, and only those that it changed are written again."""
+    document = {root: _parsed(root, shown[root]) for root in places.ROOTS if root in shown and root in mask.roots}
+    masked, withheld = mask.over(document, source)
+    answer = shown | {root: _raw(root, value) for root, value in masked.items() if value is not document[root]}
+    if "state" in mask.roots and "size" in answer:  # the stored size would give the length of what is withheld
+        answer["size"] = len(answer["state"].data) if "state" in answer else 0
+    return answer | ({"withheld": withheld} if withheld else {})
+
+
+def _parsed(root: str, value: Any) -> Any:
+    if root == "attachments":
+        return {key: decode(each.data) for key, each in value.items()}
+    return decode(value.data) if isinstance(value, RawJson) else value
+
+
+def _raw(root: str, value: Any) -> Any:
+    if root == "attachments":
+        return {key: RawJson(encode(each)) for key, each in value.items()}
+    return RawJson(encode(value)) if root in ("state", "result") else value
+
+
+def _still_shown(escrowed: dict[str, str], shown: list[dict[str, Any]], result: RawJson | None) -> dict[str, str]:
+    """Any other value may belong to a withheld place, in this checkpoint or an earlier one."""
+    values = [result] if result else []
+    for each in shown if escrowed else ():
+        values += [each["state"], *each["attachments"].values(), RawJson(encode([each["record"], each["metadata"]]))]
+    visible = {placeholder for value in values for placeholder in _placeholders(value)}
+    return {placeholder: text for placeholder, text in escrowed.items() if placeholder in visible}
 
 
 def _value(work: UnitOfWork, task: OpenTask, name: str) -> RawJson:

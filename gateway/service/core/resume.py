@@ -169,11 +169,12 @@ def _take_over(work: UnitOfWork, task: OpenTask, checkpoint: Checkpoint, last: L
         holder=record.holder,
         lease_seq=record.lease_seq,
         lease_checkpoint=record.lease_checkpoint,
+        withheld=record.withheld,
         last_release=record.last_release and record.last_release.model_copy(update={"undo": None}),
     )
     task.fence()
     record.holder, record.last_release = work.caller.identity, last
-    record.lease_seq, record.lease_checkpoint = record.seq, checkpoint.id
+    record.lease_seq, record.lease_checkpoint, record.withheld = record.seq, checkpoint.id, None
     record.spent_tokens = [*record.spent_tokens, last.token][-_SPENT_TOKENS_KEPT:]
     task.add_principals(work.caller.subjects)
     clients.remember(record, work.caller)

@@ -36,7 +36,7 @@ def undo_release(name: str, generation: int, event: str, work: UnitOfWork) -> No
     authority, lease = task.authority, last.undo
     authority.undone_epoch, authority.epoch, authority.holder = authority.epoch, lease.epoch, lease.holder
     authority.lease_seq, authority.lease_checkpoint = lease.lease_seq, lease.lease_checkpoint
-    authority.last_release = lease.last_release
+    authority.last_release, authority.withheld = lease.last_release, lease.withheld
     authority.spent_tokens = [token for token in authority.spent_tokens if token != last.token]
     work.emit("undo", task, token=last.token)
 

@@ -12,7 +12,7 @@ from gateway.model.errors import Conflict, IntegrityError, TooLarge
 from gateway.model.identity import Identity
 from gateway.model.requests import Fork
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, checkpoints, clients, escrow
+from gateway.service.core import actions, carrying, checkpoints, clients, escrow
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -57,7 +57,8 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
 
     copies: dict[str, str] = {}
     for original in sorted([start, *others], key=lambda checkpoint: checkpoint.seq):
-        copies[original.id] = _copy(work, source, task, original, copies, allowed.id)
+        about = carrying.forked(source, original) if allowed.decision.withhold else original.about
+        copies[original.id] = _copy(work, source, task, Checkpoint(original.manifest, about), copies, allowed.id)
     checkpoints.set_head(task, "", copies[start.id])
     actions.go_back_to(task, start.claimed)
     return summary(task)

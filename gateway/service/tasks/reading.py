@@ -49,7 +49,11 @@ def diff(work: UnitOfWork, ask: Diff) -> dict[str, Any]:
     def content(shown: dict[str, Any]) -> dict[str, Any]:
         return {"state": decode(shown["state"].data), "record": shown["record"], "metadata": shown["metadata"]}
 
-    return {"differences": work.once("differences", lambda: list(differences(content(old), content(new))))}
+    withheld = list(dict.fromkeys([*old.get("withheld", ()), *new.get("withheld", ())]))
+    found = work.once(
+        ("differences", *(allowed.decision.withhold or ())), lambda: [*differences(content(old), content(new))]
+    )
+    return {"differences": found} | ({"withheld": withheld} if withheld else {})
 
 
 def _latest(work: UnitOfWork, task: OpenTask, ask: Inspect) -> str:

@@ -9,10 +9,11 @@ from gateway.model.events import Attachments
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
-from gateway.sealing.changes import apply_changes
+from gateway.sealing.changes import apply_changes, changed
 from gateway.sealing.tree import Stored
-from gateway.service.core import actions, checkpoints, decisions, escrow, facts
+from gateway.service.core import actions, carrying, checkpoints, decisions, escrow, facts
 from gateway.service.core.authority import OpenTask
+from gateway.service.core.carrying import Carrier
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.lease import require_holder
 from gateway.service.core.records import LastSave
@@ -54,9 +55,31 @@ def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
     require_holder(work, task, ask.lease)
     keys = [item.key for item in ask.items]
     refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
-    attachments = _attach(work, task, ask.namespace, ask.label, _cleaned(cleaner, ask.items))
+    items = _items(work, task, cleaner, ask.namespace, ask.label, ask.items)
+    attachments = _attach(work, task, ask.namespace, ask.label, items)
     work.emit("attach", task, attachments=attachments, escrow_kept=escrow.deposit(work, task, cleaner.escrowed))
     return cleaner.told()
+
+
+def _items(
+    work: UnitOfWork, task: OpenTask, cleaner: Cleaner, namespace: str, label: str | None, items: list[Attachment]
+) -> list[_Item]:
+    """Attachments are read under their checkpoint's origins, so they take only the withheld values that those cover."""
+    target = _labelled(work, task, namespace, label) if task.authority.withheld and label is not None else None
+    if target is None:
+        return _cleaned(cleaner, items)
+    carrier, covered = Carrier(work, task), carrying.origin_ids(target.about.get("origins", ())) | {target.id}
+
+    def accepts(source: Checkpoint) -> bool:
+        return carrying.origin_ids(carrying.origins_through(work, task, source)) <= covered
+
+    def carried(number: int, item: Attachment) -> Any:
+        def clean(sent: dict[str, Any]) -> dict[str, Any]:
+            return {"attachments": {item.key: cleaner.value(sent["attachments"][item.key], ("items", number, "value"))}}
+
+        return carrier.carry({"attachments": {item.key: item.value}}, clean, accepts)["attachments"][item.key]
+
+    return [(item.key, carried(number, item), item.overwrite) for number, item in enumerate(items)]
 
 
 def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
@@ -92,17 +115,22 @@ def _attach(
 
 def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> dict[str, Any]:
     record, cleaner = task.authority, Cleaner(work, task)
-    about = _about(work, ask, cleaner)
-    state = _store_state(work, task, ask, cleaner)
+    carrier = Carrier(work, task) if record.withheld else None
+    if carrier is None:
+        about, state = _about(work, ask, cleaner), _store_state(work, task, ask, cleaner)
+    else:
+        about, state = _with_withheld(work, task, ask, cleaner, carrier)
     require_state_size(state.size, work.context.settings.limits)
     about |= {"size": state.size, "rules": _rules(work)}
-    items = _cleaned(cleaner, ask.attach.items) if ask.attach else []
+    items = _items(work, task, cleaner, ask.namespace, ask.attach.label, ask.attach.items) if ask.attach else []
     if ask.attach:  # what is attached may change later, so only this can tell a retry from a reused key
-        about["attach"] = b64url(task.family.cipher.mac("attach", encode([ask.attach.label, items]))[:12])
+        sent = _cleaned(Cleaner(work, task), ask.attach.items) if carrier else items  # with no withheld value
+        about["attach"] = b64url(task.family.cipher.mac("attach", encode([ask.attach.label, sent]))[:12])
     checkpoint_id = _checkpoint_id(work, task)
     checkpoint = _saved_before(work, task, checkpoint_id, state, about)
     if checkpoint is None:
-        _require_label_is_free_to_reuse(work, task, ask)
+        sources = [*(carrier.sources.values() if carrier else ()), *_require_label_is_free_to_reuse(work, task, ask)]
+        about |= carrying.origins(work, task, sources)
         spent = []
         if not ask.namespace:
             spent = actions.declare(task, about.get("record", {}))
@@ -137,12 +165,31 @@ def _about(work: UnitOfWork, ask: Save, cleaner: Cleaner) -> dict[str, Any]:
     return about
 
 
+def _with_withheld(
+    work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner, carrier: Carrier
+) -> tuple[dict[str, Any], Stored]:
+    """Changes are applied to the base as the holder sees it, and what comes of that is saved as a whole state."""
+    about, fields = _about(work, ask, Cleaner(work, task)), work.request.call.fields
+    sent = {name: fields[name] for name in ("record", "metadata") if name in about} | {"state": fields.get("state")}
+    if ask.base is not None and ask.changes is not None:
+        if any(isinstance(step, int) for steps in carrier.patterns.values() for step in steps):
+            raise _unusable("policy withholds a list's entry by its index")
+        sent["state"] = changed(task.family.chunks, carrier.view(_earlier_base(work, task, ask.base)), ask.changes)
+    stored = carrier.carry(sent, lambda parts: {name: cleaner.value(part, (name,)) for name, part in parts.items()})
+    if carrier.dropped and ask.changes is not None:  # the holder may have written that value, and so can send it
+        raise _unusable("the changes move a withheld value")
+    cleaner.redactions += [{"path": path, "kind": "withheld"} for path in carrier.dropped]
+    state = tree.store(task.family.chunks, stored.pop("state"))
+    return about | stored | ({"carried": mac} if (mac := carrier.mac()) else {}), state
+
+
 def _store_state(work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner) -> Stored:
     if ask.base is None or ask.changes is None:
         return tree.store(task.family.chunks, cleaner.field("state"))
     base = task.authority.last_save
     if base is None or not base.id == ask.base == task.authority.head:
-        base = _earlier_base(work, task, ask.base)
+        earlier = _earlier_base(work, task, ask.base)
+        base = LastSave(id=earlier.id, state=earlier.manifest.state, size=earlier.size, rules=earlier.about["rules"])
     if base.rules != _rules(work):
         raise _unusable("the redaction rules have changed since the base checkpoint")
     try:
@@ -158,7 +205,7 @@ def _store_state(work: UnitOfWork, task: OpenTask, ask: Save, cleaner: Cleaner) 
         raise _unusable("the base checkpoint is damaged") from None
 
 
-def _earlier_base(work: UnitOfWork, task: OpenTask, checkpoint_id: str) -> LastSave:
+def _earlier_base(work: UnitOfWork, task: OpenTask, checkpoint_id: str) -> Checkpoint:
     try:
         base = checkpoints.load(work, task, checkpoint_id)
     except (Gone, NotFound):
@@ -168,20 +215,31 @@ def _earlier_base(work: UnitOfWork, task: OpenTask, checkpoint_id: str) -> LastS
     # Otherwise an empty change would carry any old checkpoint to the head, and so past the gate.
     if not _seen_by_holder(task, base):
         raise _unusable("this lease has neither resumed nor saved the base checkpoint")
-    return LastSave(id=base.id, state=base.manifest.state, size=base.size, rules=base.about["rules"])
+    return base
 
 
 def _seen_by_holder(task: OpenTask, checkpoint: Checkpoint) -> bool:
     return checkpoint.seq > task.authority.lease_seq or checkpoint.id == task.authority.lease_checkpoint
 
 
-def _require_label_is_free_to_reuse(work: UnitOfWork, task: OpenTask, ask: Save) -> None:
-    """A checkpoint that takes another's label takes its attachments too, which is as good as reading them."""
+def _require_label_is_free_to_reuse(work: UnitOfWork, task: OpenTask, ask: Save) -> list[Checkpoint]:
+    """A checkpoint that takes another's label takes its attachments too, which is as good as reading them.
+
+    Returns that other checkpoint, if something of it may be withheld from the caller.
+    """
     if ask.label is None or not checkpoints.attachment_names(task, ask.namespace, ask.label):
-        return
-    row = rows.find(work.tx, task.uid, task.index.get("label", ask.namespace, ask.label) or _as_id(ask.label))
-    if row is not None and not row.pruned and not _seen_by_holder(task, earlier := checkpoints.opened(work, task, row)):
-        decisions.require(work, "inspect", task, facts.checkpoint_facts(task, earlier))
+        return []
+    if (earlier := _labelled(work, task, ask.namespace, ask.label)) is None:
+        return []
+    withheld = task.authority.withheld
+    if not _seen_by_holder(task, earlier):
+        withheld = decisions.require(work, "inspect", task, facts.checkpoint_facts(task, earlier)).decision.withhold
+    return [earlier] if withheld else []
+
+
+def _labelled(work: UnitOfWork, task: OpenTask, namespace: str, label: str) -> Checkpoint | None:
+    row = rows.find(work.tx, task.uid, task.index.get("label", namespace, label) or _as_id(label))
+    return None if row is None or row.pruned else checkpoints.opened(work, task, row)
 
 
 def _as_id(label: str) -> str:
@@ -209,7 +267,8 @@ def _saved_before(
     if not row:
         return None
     earlier = checkpoints.opened(work, task, row)
-    if earlier.manifest.state != state.name or encode(earlier.about) != encode(about):
+    described = {name: value for name, value in earlier.about.items() if name not in ("origins", "carrier")}
+    if earlier.manifest.state != state.name or encode(described) != encode(about):
         raise InvalidValue(
             "this Idempotency-Key was used for a different save; use a new key for each", code="idempotency_mismatch"
         )

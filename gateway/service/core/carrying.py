@@ -1,0 +1,213 @@
+"""Carries withheld values into a save, in place of the placeholders that its holder was given.
+
+1. Placeholders are looked for only at the paths that are withheld from this lease. Anywhere else one is text.
+2. One stands for its value under the path that withheld it, at the same place, or in a list's entry that moved whole.
+3. The values are left out while the save is redacted and while changes are applied, so no answer depends on them.
+4. The new checkpoint lists its `origins`: the facts under which the values were withheld. Policy is asked about those
+   too, so a save or a fork that changes what a rule reads sheds nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.model.errors import Conflict, Gone, InvalidValue, TooLarge
+from gateway.model.jsonvalue import encode
+from gateway.redaction.paths import path_text
+from gateway.service.core import checkpoints, facts, places, withheld
+from gateway.service.core.authority import OpenTask
+from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.places import Place, Steps
+from gateway.service.core.work import UnitOfWork
+from gateway.storage.tables import checkpoints as rows
+
+_MOST_ORIGINS = 100
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class _Source:
+    checkpoint: Checkpoint
+    document: Document
+    masked: Document
+    places: dict[str, tuple[str, Place]]
+    """By placeholder."""
+
+
+class Carrier:
+    """For one call of a holder from whom something is withheld."""
+
+    def __init__(self, work: UnitOfWork, task: OpenTask) -> None:
+        self._work, self._task = work, task
+        self.patterns = places.parse(task.authority.withheld or ())
+        self._mask = withheld.Mask(work, task, self.patterns)
+        self._sources: dict[int, _Source | None] = {}
+        self._used: list[str] = []
+        self._bytes = 0
+        self.sources: dict[str, Checkpoint] = {}
+        """The checkpoints that values were carried from."""
+        self.dropped: list[str] = []
+        """Where a placeholder sat in another's place, and so kept no value."""
+
+    def view(self, checkpoint: Checkpoint) -> Any:
+        """Its state as this holder may see it."""
+        source = self._sources[checkpoint.seq] = self._opened(checkpoint)
+        return self._mask.over({"state": source.document["state"]}, checkpoint)[0]["state"]
+
+    def carry(
+        self, sent: Document, clean: Callable[[Document], Document], accepts: Callable[[Checkpoint], bool] | None = None
+    ) -> Document:
+        """`sent` as it is stored. `clean` redacts it, and `accepts` says from where values may come."""
+        found = list(places.find(sent, self.patterns))
+        values: dict[Steps, Any] = {}
+        strays: dict[Steps, str] = {}
+        masked = self._mask.over(sent, None)[0]
+        for path, place in found:
+            given = self._given(place.value, path)
+            if given is None or (accepts is not None and not accepts(given[0].checkpoint)):
+                continue
+            if self._is_in_place(*given, place, masked):
+                values[place.at] = self._take(*given, place)
+            else:
+                strays[place.at] = withheld.BARE
+        strays = {at: text for at, text in strays.items() if at not in values}
+        self.dropped += map(path_text, strays)
+        without = places.replaced(sent, dict.fromkeys(values) | strays)
+        if accepts is None:
+            self._require_none_edited(without)
+        cleaned = clean(without)
+        if not values:
+            return cleaned
+        # Redaction may have renamed a key on the way to one, and the path might then no longer cover it.
+        if not values.keys() <= {place.at for _, place in places.find(cleaned, self.patterns)}:
+            raise InvalidValue("a withheld value's placeholder is inside a secret; move the secret elsewhere")
+        return places.replaced(cleaned, values)
+
+    def mac(self) -> str | None:
+        """Tells a retry from a guess: without it, a reused key would say whether two saves came to the same state."""
+        return self._task.family.mac("carried", *self._used) if self._used else None
+
+    def _given(self, value: Any, path: str) -> tuple[_Source, Place] | None:
+        """What a placeholder stands for, if this caller was given it under this path."""
+        match = withheld.WITH_HANDLE.fullmatch(value) if isinstance(value, str) else None
+        source = self._source(withheld.seq_in(match)) if match else None
+        if source is None or value not in source.places or source.places[value][0] != path:
+            return None
+        return source, source.places[value][1]
+
+    def _is_in_place(self, source: _Source, was: Place, now: Place, masked: Document) -> bool:
+        if _keys(was.name) != _keys(now.name):
+            return False
+        indexes = [[step for step in name if isinstance(step, int)] for name in (was.name, now.name)]
+        for before, after, old, new in zip(*indexes, was.entries, now.entries, strict=True):
+            entry, earlier = _entry(masked, new), _entry(source.masked, old)
+            if entry == earlier:
+                return True
+            # It was edited. That is fine where it stands, unless it has become another of the list's entries.
+            others = _entry(source.masked, old[:-1])
+            if before != after or (isinstance(others, list) and entry in others):
+                return False
+        return True
+
+    def _take(self, source: _Source, was: Place, now: Place) -> Any:
+        self._bytes += len(encode(was.value))  # copies of an entry must not fill the memory before they are refused
+        if self._bytes > 2 * self._work.context.settings.limits.state_bytes:
+            raise TooLarge("with its withheld values the checkpoint is too large; make fewer copies of their entries")
+        self._used.append(f"{path_text(now.at)}={now.value}")
+        self.sources[source.checkpoint.id] = source.checkpoint
+        return was.value
+
+    def _require_none_edited(self, sent: Document) -> None:
+        """Text that was added to a placeholder, or a list that was built round it, would silently replace the value."""
+        for path, place in places.find(sent, self.patterns):
+            for match in withheld.WITH_HANDLE.finditer(encode(place.value).decode()):
+                if (given := self._given(match[0], path)) and given[1].name == place.name:
+                    raise InvalidValue(
+                        "a withheld value cannot be added to; leave its placeholder as it is, or replace it whole. "
+                        "To let a list grow, have policy withhold its entries, as in state.notes[*]",
+                        code="withheld_edited",
+                    )
+
+    def _source(self, seq: int) -> _Source | None:
+        if seq not in self._sources:
+            work, task = self._work, self._task
+            known = seq <= task.authority.seq and not task.is_abandoned(seq)
+            row = rows.between(work.tx, task.uid, seq, seq).get(seq) if known else None
+            try:
+                self._sources[seq] = None if row is None else self._opened(checkpoints.opened(work, task, row))
+            except Gone:
+                raise Conflict(
+                    "a placeholder stands for a withheld value of a checkpoint that has been pruned; "
+                    "resume the task again, and save what that gives you",
+                    code="withheld_gone",
+                ) from None
+        return self._sources[seq]
+
+    def _opened(self, checkpoint: Checkpoint) -> _Source:
+        work, task = self._work, self._task
+        attached = checkpoints.attachment_names(task, checkpoint.namespace, checkpoint.label)
+        document = {
+            "state": task.family.get(checkpoint.manifest.state),
+            "record": checkpoint.claimed,
+            "metadata": checkpoint.about.get("metadata", {}),
+            "attachments": {key: task.family.get(name) for key, (name, _) in attached.items()},
+        }
+        found = places.find(document, self.patterns)
+        given = {withheld.placeholder(work, task, checkpoint, path, place.at): (path, place) for path, place in found}
+        return _Source(checkpoint, document, self._mask.over(document, None)[0], given)
+
+
+def origins(work: UnitOfWork, task: OpenTask, sources: Iterable[Checkpoint]) -> dict[str, Any]:
+    """What a checkpoint that takes withheld values from `sources` says of that."""
+    found = [origin for source in sources for origin in origins_through(work, task, source)]
+    return {"origins": _limited(found), "carrier": _carrier(work, task)} if found else {}
+
+
+def origins_through(work: UnitOfWork, task: OpenTask, source: Checkpoint) -> list[facts.Facts]:
+    """A checkpoint that the same caller carried values into is no origin itself, so a long run adds none."""
+    earlier: list[facts.Facts] = source.about.get("origins", [])
+    return earlier if source.about.get("carrier") == _carrier(work, task) else [*earlier, _origin(task, source)]
+
+
+def forked(task: OpenTask, original: Checkpoint) -> dict[str, Any]:
+    """The description of a fork's copy, when something is withheld from whoever forks."""
+    return original.about | {"origins": _limited([*original.about.get("origins", ()), _origin(task, original)])}
+
+
+def origin_ids(found: Iterable[facts.Facts]) -> set[str]:
+    return {origin["checkpoint"]["id"] for origin in found}
+
+
+def _origin(task: OpenTask, checkpoint: Checkpoint) -> facts.Facts:
+    """All that policy is shown which a save, a rewind or a fork lets the caller change."""
+    record, shown = task.authority, facts.checkpoint_facts(task, checkpoint)
+    place = {"id": record.name, "forked_from": record.forked_from, "created_at": record.created_at}
+    return {"task": place, "checkpoint": shown["checkpoint"], "claimed": shown["claimed"]}
+
+
+def _limited(found: list[facts.Facts]) -> list[facts.Facts]:
+    distinct = {origin["checkpoint"]["id"]: origin for origin in reversed(found)}
+    if len(distinct) > _MOST_ORIGINS:
+        raise TooLarge(
+            f"withheld values may be carried from {_MOST_ORIGINS} checkpoints; "
+            "have someone who may see them resume the task and save it"
+        )
+    return [*reversed(distinct.values())]
+
+
+def _carrier(work: UnitOfWork, task: OpenTask) -> str:
+    caller = work.caller
+    who = [caller.identity.model_dump(), sorted(caller.roles), sorted(caller.groups), caller.client, caller.claims]
+    return task.family.mac("carrier", encode(who).hex())
+
+
+def _keys(name: Steps) -> list[str | None]:
+    return [step if isinstance(step, str) else None for step in name]
+
+
+def _entry(masked: Document, at: Steps) -> Any:
+    try:
+        return places.value_at(masked, at)
+    except (LookupError, TypeError):  # another path hides all of it
+        return withheld.BARE
