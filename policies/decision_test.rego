@@ -7,7 +7,8 @@ test_a_decision_allows_exactly_when_it_has_no_reasons[who] if {
 	result := fixtures.decision_with(fixtures.request("resume", {"caller": caller}), {})
 	unopposed := count(result.reasons) == 0
 	result.allow == unopposed
-	object.keys(result) == {"allow", "reasons", "scopes", "approvals", "operator_settles", "idempotent", "needs"}
+	members := object.keys(result) - {"withhold"}
+	members == {"allow", "reasons", "scopes", "approvals", "operator_settles", "idempotent", "needs"}
 }
 
 test_an_empty_input_is_denied if {

@@ -169,7 +169,7 @@ denied(codes) := {"codes": codes}
 _verdict(result) := denied(_codes(result)) if {
 	_codes(result) != set()
 	result.allow == false
-} else := object.remove(result, {"allow", "reasons"}) if {
+} else := object.remove(result, {"allow", "reasons", "withhold"}) if {
 	_codes(result) == set()
 }
 

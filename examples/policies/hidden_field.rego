@@ -2,8 +2,8 @@
 package gateway.resume
 
 withhold contains path if {
-	some path in {"state.customer.born", "state.customer.cards[*].number"}
 	not _outside_support
+	some path in {"state.customer.born", "state.customer.cards[*].number"}
 }
 
 _outside_support if {

@@ -3,6 +3,8 @@
 import copy
 import json
 import random
+import subprocess
+import sys
 import uuid
 
 import httpx
@@ -12,6 +14,8 @@ from typer.testing import CliRunner
 from gateway import Conflict, InvalidValue, PolicyUnavailable, find_placeholders
 from gateway.cli import app
 from gateway.testing import TemporaryGateway
+from tests.audit.live import auditor
+from tests.compatibility.released import RELEASE
 from tests.programs import program
 
 RULES = """package gateway.resume
@@ -277,6 +281,30 @@ def test_the_command_line_shows_placeholders(gateway, full):
     result = CliRunner().invoke(app, ["task", "inspect", "t", "--json"], env=environment)
     assert "state.customer.born" in json.loads(result.stdout)["withheld"]
     assert "HIDDEN" not in result.output
+
+
+def test_an_auditor_reaches_the_same_decisions(gateway, full, support, tmp_path):
+    support.resume("t").save(metadata={})
+    support.inspect("t")
+    evidence, keys = tmp_path / "evidence.jsonl", gateway.folder / "keys" / "public.jwks.json"
+    evidence.write_bytes(b"".join(auditor(gateway, inputs=True).export(inputs=True)))
+    result = CliRunner().invoke(app, ["verify", str(evidence), "--keys", str(keys), "--rerun"])
+    assert result.exit_code == 0, result.output
+
+
+def test_the_released_sdk_keeps_the_values(gateway, full):
+    script = (
+        "import sys; sys.path.insert(0, sys.argv[1]); import gateway; assert sys.argv[1] in gateway.__file__\n"
+        "task = gateway.Client(sys.argv[2], input()).resume('t')\n"
+        "task.save(task.state | {'step': 1}); print(task.state)"
+    )
+    command, token = (
+        [sys.executable, "-I", "-c", script, RELEASE / "sdk.zip", gateway.url],
+        gateway.identity(groups=["support"]),
+    )
+    done = subprocess.run(command, input=token, capture_output=True, text=True, timeout=120, check=True)
+    assert "HIDDEN" not in done.stdout
+    assert full.inspect("t").state == STATE | {"step": 1}
 
 
 def places_in(value, path=()):

@@ -9,6 +9,7 @@ Read it in this order:
 5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
 6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
    pasted.py                                     where a kept value may be put back
+7. places.py, withheld.py, carrying.py    what a withheld path names, its placeholders, and how a save keeps its values
 
 clients.py tells an agent from its person, and passkeys.py says whose signatures stand. context.py, data_keys.py and
 event_counts.py are support.
@@ -19,6 +20,7 @@ From each promise to its code, and to its tests in tests/promises/:
  3 Once                   resume._repeated_release, resume._what_changed          test_03_once
  4 One holder             lease.require_lease, effects.is_callers                 test_04_one_holder, test_04_forks
  5 Narrow                 release._grant, authority.OpenTask.limit_scopes         test_05_narrow
+                          release._masked, carrying.Carrier.carry                 test_05_withheld
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
                           facts._is_borrowed                                      test_06_borrowed_tokens
                           passkeys.stands, decisions._for_signatures              test_06_signed_approvals

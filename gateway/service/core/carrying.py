@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.model.errors import Conflict, Gone, InvalidValue, TooLarge
@@ -22,8 +22,12 @@ from gateway.service.core.work import UnitOfWork
 from gateway.storage.tables import checkpoints as rows
 
 _MOST_ORIGINS = 100
+_MOST_READ = 8
+"""How many of the largest states one call may read values from."""
 
 Document = dict[str, Any]
+_Compared = dict[tuple[str, Steps, Steps], tuple[bool, bool]]
+"""For an entry of a source and one that was sent: whether they look the same, and whether the second is another's."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +37,14 @@ class _Source:
     masked: Document
     places: dict[str, tuple[str, Place]]
     """By placeholder."""
+    lists: dict[Steps, set[bytes]] = field(default_factory=dict)
+
+    def has_entry(self, at: Steps, entry: Any) -> bool:
+        """Whether the list at `at` has an entry that looks like this one."""
+        if at not in self.lists:
+            entries = _entry(self.masked, at)
+            self.lists[at] = set(map(encode, entries)) if isinstance(entries, list) else set()
+        return encode(entry) in self.lists[at]
 
 
 class Carrier:
@@ -44,7 +56,7 @@ class Carrier:
         self._mask = withheld.Mask(work, task, self.patterns)
         self._sources: dict[int, _Source | None] = {}
         self._used: list[str] = []
-        self._bytes = 0
+        self._bytes = self._bytes_read = 0
         self.sources: dict[str, Checkpoint] = {}
         """The checkpoints that values were carried from."""
         self.dropped: list[str] = []
@@ -63,11 +75,12 @@ class Carrier:
         values: dict[Steps, Any] = {}
         strays: dict[Steps, str] = {}
         masked = self._mask.over(sent, None)[0]
+        compared: _Compared = {}
         for path, place in found:
             given = self._given(place.value, path)
             if given is None or (accepts is not None and not accepts(given[0].checkpoint)):
                 continue
-            if self._is_in_place(*given, place, masked):
+            if _is_in_place(*given, place, masked, compared):
                 values[place.at] = self._take(*given, place)
             else:
                 strays[place.at] = withheld.BARE
@@ -95,20 +108,6 @@ class Carrier:
         if source is None or value not in source.places or source.places[value][0] != path:
             return None
         return source, source.places[value][1]
-
-    def _is_in_place(self, source: _Source, was: Place, now: Place, masked: Document) -> bool:
-        if _keys(was.name) != _keys(now.name):
-            return False
-        indexes = [[step for step in name if isinstance(step, int)] for name in (was.name, now.name)]
-        for before, after, old, new in zip(*indexes, was.entries, now.entries, strict=True):
-            entry, earlier = _entry(masked, new), _entry(source.masked, old)
-            if entry == earlier:
-                return True
-            # It was edited. That is fine where it stands, unless it has become another of the list's entries.
-            others = _entry(source.masked, old[:-1])
-            if before != after or (isinstance(others, list) and entry in others):
-                return False
-        return True
 
     def _take(self, source: _Source, was: Place, now: Place) -> Any:
         self._bytes += len(encode(was.value))  # copies of an entry must not fill the memory before they are refused
@@ -147,6 +146,9 @@ class Carrier:
     def _opened(self, checkpoint: Checkpoint) -> _Source:
         work, task = self._work, self._task
         attached = checkpoints.attachment_names(task, checkpoint.namespace, checkpoint.label)
+        self._bytes_read += checkpoint.size + sum(size for _, size in attached.values())
+        if self._bytes_read > _MOST_READ * work.context.settings.limits.state_bytes:
+            raise TooLarge("the placeholders come from too many checkpoints; resume again, and save what that gives")
         document = {
             "state": task.family.get(checkpoint.manifest.state),
             "record": checkpoint.claimed,
@@ -200,6 +202,23 @@ def _carrier(work: UnitOfWork, task: OpenTask) -> str:
     caller = work.caller
     who = [caller.identity.model_dump(), sorted(caller.roles), sorted(caller.groups), caller.client, caller.claims]
     return task.family.mac("carrier", encode(who).hex())
+
+
+def _is_in_place(source: _Source, was: Place, now: Place, masked: Document, compared: _Compared) -> bool:
+    """An entry may move if it is unchanged. It may be edited where it stands, unless it then looks like another."""
+    if _keys(was.name) != _keys(now.name):
+        return False
+    indexes = [[step for step in name if isinstance(step, int)] for name in (was.name, now.name)]
+    for before, after, old, new in zip(*indexes, was.entries, now.entries, strict=True):
+        if (pair := (source.checkpoint.id, old, new)) not in compared:
+            entry = _entry(masked, new)
+            compared[pair] = entry == _entry(source.masked, old), source.has_entry(old[:-1], entry)
+        unchanged, like_another = compared[pair]
+        if unchanged:
+            return True
+        if before != after or like_another:
+            return False
+    return True
 
 
 def _keys(name: Steps) -> list[str | None]:

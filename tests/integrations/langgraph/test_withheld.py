@@ -20,7 +20,9 @@ RULES = """package gateway.resume
 
 withhold contains path if {
 	"support" in input.caller.groups
-	some path in {"state.risk", "state.customer.born", "state.log[*]", "state.messages[*].content", "state.by_id.*.born"}
+	some path in {
+		"state.risk", "state.customer.born", "state.log[*]", "state.messages[*].content", "state.by_id.*.born",
+	}
 }
 
 withhold contains "state.log" if "blind" in input.caller.groups
