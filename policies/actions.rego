@@ -85,6 +85,7 @@ valid_approvals(action) := [approval |
 	is_null(approval.approver.on_behalf_of)
 	caller.outsider(approval.approver.subject)
 	_signed_enough(action, approval)
+	_given_with_taints_known(action, approval)
 ]
 
 _signed_enough(action, approval) if {
@@ -131,6 +132,11 @@ _guarded(rule) if rule.approvals > 0
 _guarded(rule) if rule.tiers[_].approvals > 0
 
 _guarded(rule) if rule.once_per_family == true
+
+# A tool that ran on a resume's grant would set no taint, and meet none.
+_guarded(rule) if rule.taints[_]
+
+_guarded(rule) if rule.when_tainted[_]
 
 # Only the text before the first wildcard and after the last can rule an overlap out.
 _may_overlap(one, other) if {

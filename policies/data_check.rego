@@ -10,6 +10,8 @@ problems contains _problem(sprintf("the pattern %q has an unclosed bracket", [pa
 	not _compiles(pattern)
 }
 
+problems contains _problem(what) if some what in (actions.idle_taints | actions.idle_budgets)
+
 problems contains problem if some problem in action_problems
 
 problems contains problem if some problem in age_problems
@@ -34,8 +36,11 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 	fields := concat(", ", [
 		"scope and audience (one word each)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
 		"once_per_family, operator_settles, idempotent and signed_approvals (true or false)",
+		"taints (a list of names)", "when_tainted (for each taint, either approvals or deny: true)",
 	])
 }
+
+action_problems contains _problem(what) if some what in actions.budget_faults
 
 age_problems contains _problem("max_checkpoint_age_seconds must be there, as seconds or null") if not _has_age
 
@@ -86,6 +91,7 @@ _sound_escrow if {
 _fields := {
 	"scope", "audience", "approvals", "tiers",
 	"once_per_family", "operator_settles", "idempotent", "signed_approvals",
+	"taints", "when_tainted",
 }
 
 _sound(rule) if {
@@ -102,6 +108,7 @@ _sound(rule) if {
 	is_boolean(object.get(rule, "operator_settles", false))
 	is_boolean(object.get(rule, "idempotent", false))
 	is_boolean(object.get(rule, "signed_approvals", false))
+	_sound_taints(object.get(rule, "taints", []), object.get(rule, "when_tainted", {}))
 	tiers := object.get(rule, "tiers", [])
 	is_array(tiers)
 	every tier in tiers {
@@ -112,6 +119,31 @@ _sound(rule) if {
 		is_number(tier.above)
 		_is_count(tier.approvals)
 	}
+}
+
+_sound_taints(names, conditions) if {
+	is_array(names)
+	is_object(conditions)
+	every name in names {
+		_is_taint(name)
+	}
+	every name, condition in conditions {
+		_is_taint(name)
+		_sound_condition(condition)
+	}
+}
+
+_is_taint(name) if {
+	is_string(name)
+	regex.match(`^[A-Za-z0-9_.:-]{1,64}$`, name)
+}
+
+_sound_condition({"deny": true})
+
+_sound_condition(condition) if {
+	is_object(condition)
+	count(condition) == 1
+	_is_count(condition.approvals)
 }
 
 _is_count(value) if {

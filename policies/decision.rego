@@ -19,6 +19,8 @@ decision := object.union_n([
 	_answer,
 	{"escrow": terms | terms := escrow.terms},
 	{"withhold": paths | paths := withheld.paths},
+	{"budgets": named | named := actions.budgets_at_hand},
+	{"taints": names | names := actions.taints_set},
 	{"audience": _audience | input.operation == "effect"},
 	{"signed_approvals": _signed_approvals | input.operation == "effect"},
 ])
@@ -74,6 +76,11 @@ deny contains reason if {
 deny contains reason if {
 	_gate == "effect"
 	some reason in effect.deny
+}
+
+deny contains reason if {
+	_gate == "effect"
+	some reason in (actions.budget_obstacles | actions.taint_obstacles)
 }
 
 deny contains reason if some reason in escrow.obstacles

@@ -137,6 +137,7 @@ example_data := {
 	},
 	"max_checkpoint_age_seconds": null,
 	"escrow": null,
+	"budgets": null,
 }
 
 # The whole decision, with `changes` merged into the example data.
@@ -146,6 +147,7 @@ decision_with(document, changes) := result if {
 		with data.actions as changed.actions
 		with data.max_checkpoint_age_seconds as changed.max_checkpoint_age_seconds
 		with data.escrow as changed.escrow
+		with data.budgets as changed.budgets
 }
 
 # The decision with its reasons as codes. What a denied request would have been granted is left out.
@@ -175,6 +177,7 @@ _verdict(result) := denied(_codes(result)) if {
 
 _codes(result) := {reason.code | some reason in result.reasons} & {
 	"action_rejected", "action_repeated", "action_unlisted", "approval_required", "checkpoint_abandoned",
+	"budget_amount_invalid", "budget_exceeded", "tainted",
 	"checkpoint_superseded", "checkpoint_too_old", "delegated_approver", "identity_revoked", "input_incomplete",
 	"not_owner", "operation_unknown", "policy_data_invalid", "redacted_argument", "resource_changed",
 	"resource_unverified", "role_missing", "scope_exceeded", "scope_missing", "self_approval", "task_closed",

@@ -21,7 +21,18 @@ from gateway.model.keys import PublicKeys
 ROWS_KEPT = 5000
 """The latest, in each table. A browser cannot show a million."""
 
-_INTERVENTIONS = {"steer", "rejection", "withdrawal", "revocation", "reinstatement", "delete", "erase", "restore"}
+_INTERVENTIONS = {
+    "steer",
+    "rejection",
+    "withdrawal",
+    "revocation",
+    "reinstatement",
+    "halt",
+    "halt_lifted",
+    "delete",
+    "erase",
+    "restore",
+}
 _RECOVERIES = {"effect_lost": "effect lost", "undo": "undo of an unanswered call"}
 _NONE = element("span", text("none"), style="quiet")
 _PROVES = {

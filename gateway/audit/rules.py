@@ -25,13 +25,24 @@ _OPERATIONS = {
     "delete": ("delete",),
     "revocation": ("revoke",),
     "reinstatement": ("reinstate",),
+    "halt": ("revoke",),
+    "halt_lifted": ("reinstate",),
     "passkey_enrolment": ("enrol_passkey",),
     "passkey_confirmation": ("confirm_passkey",),
     "passkey_removal": ("remove_passkey",),
     "publish": ("publish",),
 }
 _NEEDS_DECISION = {*_OPERATIONS, "steer"}
-_GATEWAY_MAY_DO_ALONE = {"steer", "revocation", "reinstatement", "prune", "delete", "passkey_removal"}
+_GATEWAY_MAY_DO_ALONE = {
+    "steer",
+    "revocation",
+    "reinstatement",
+    "halt",
+    "halt_lifted",
+    "prune",
+    "delete",
+    "passkey_removal",
+}
 _ONLY_THE_GATEWAY_DOES = {"undo", "effect_lost", "upgrade"}
 _SHARES_DECISION = {"save", "attach"}
 _REPAIRS = {"records_put_back", "ledger_put_back", "events_missing", "restored"}
@@ -49,6 +60,8 @@ _REQUIRED_MEMBERS = {
     "undo": ("task_uid",),
     "steer": ("task_uid", "operation"),
     "restore": ("generation",),
+    "halt": ("halt",),
+    "halt_lifted": ("halt",),
 }
 _OUTCOMES = {"decision": ("allow", "deny"), "effect_outcome": ("done", "failed")}
 _UNSET = -1

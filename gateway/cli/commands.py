@@ -29,6 +29,8 @@ COMMANDS: dict[str, Command] = {
     "verify": Command("verify:verify", EVIDENCE, "Verify evidence offline, with public keys only."),
     "scrub": Command("scrub:scrub", EVIDENCE, "Check the live store against its seals and its log."),
     "revocation": Command("revocation:app", OPERATE, "Stop an agent or a person, and lift that."),
+    "halt": Command("halt:app", OPERATE, "Stop resumes and effects at once, and lift that."),
+    "budget": Command("budget:app", OPERATE, "See what is used of the policy's budgets."),
     "keys": Command("keys:app", OPERATE, "Rotate, rewrap, list and retire keys."),
     "retention": Command("retention:app", OPERATE, "Apply the retention rules; archive tasks or hold them."),
     "storage": Command("storage:app", OPERATE, "Move the database from SQLite to PostgreSQL."),

@@ -34,6 +34,8 @@ _SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
         "fork": steering.fork,
         "handoff": steering.handoff,
         "set-scopes": steering.set_scopes,
+        "set-labels": steering.set_labels,
+        "untaint": steering.untaint,
         "complete": steering.complete,
         "terminate": steering.terminate,
     },

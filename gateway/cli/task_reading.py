@@ -83,6 +83,7 @@ def show(connection: Connection, task: TaskId, as_json: Json = False) -> None:
         "checkpoint": view.checkpoint_id,
         "scopes": " ".join(view.scopes) or "none",
         "tags": ", ".join(view.tags),
+        "taints": ", ".join(view.taints),
         "retention": "legal hold" if view.legal_hold else view.archived and "archived",
         "created": showing.when(view.created_at),
         "updated": showing.when(view.updated_at),

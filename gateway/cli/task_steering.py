@@ -83,6 +83,35 @@ def set_scopes(
     _steer(connection, "set_scopes", task, "Set the scopes of", as_json, **fields)
 
 
+def set_labels(
+    connection: Connection,
+    task: TaskId,
+    agent_type: Annotated[str | None, typer.Option(metavar="TYPE", help="Default: as it is.")] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Repeats. Default: as they are.")
+    ] = None,
+    no_tags: Annotated[bool, typer.Option("--no-tags", help="Remove every tag.")] = False,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Replace the agent type or the tags that policy and halts go by."""
+    if tags and no_tags:
+        raise InvalidValue("--tag and --no-tags contradict each other; give one of them")
+    given = [] if no_tags else tags or None
+    _steer(connection, "set_labels", task, "Labelled", as_json, agent_type=agent_type, tags=given, note=note)
+
+
+def untaint(
+    connection: Connection,
+    task: TaskId,
+    taint: Annotated[str, typer.Argument(metavar="TAINT", help="As `gateway task show` lists it.")],
+    note: Annotated[str, typer.Option("--note", metavar="TEXT", help="Why it is safe to remove.")],
+    as_json: Json = False,
+) -> None:
+    """Remove a taint from a task and the rest of its family."""
+    _steer(connection, "remove_taint", task, "Untainted", as_json, taint=taint, note=note)
+
+
 def complete(
     connection: Connection, task: TaskId, note: Note = None, lease_file: LeaseFile = None, as_json: Json = False
 ) -> None:

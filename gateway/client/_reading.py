@@ -9,11 +9,15 @@ from gateway.model.errors import ConfigurationError
 from gateway.model.processes import Process, this_process
 from gateway.model.requests import Status
 from gateway.model.responses import (
+    Budget,
+    Budgets,
     Checkpoint,
     Difference,
     Differences,
     Effect,
     Effects,
+    Halt,
+    Halts,
     Introspection,
     Objective,
     Passkey,
@@ -132,6 +136,18 @@ class Reading:
         """The effect ledger of the task's family."""
         answer: Effects = yield from self._session.call("list_effects", {"task": task_id})
         return answer.effects
+
+    @operation
+    def list_halts(self) -> Flow[list[Halt]]:
+        """The tenant's standing halts, oldest first."""
+        answer: Halts = yield from self._session.call("list_halts")
+        return answer.halts
+
+    @operation
+    def list_budgets(self, name: str | None = None, *, limit: int | None = None) -> Flow[list[Budget]]:
+        """The policy's budgets, each with the `limit` holders that have used most of it."""
+        answer: Budgets = yield from self._session.call("list_budgets", name=name, limit=limit)
+        return answer.budgets
 
     @operation
     def list_revocations(self) -> Flow[list[Revocation]]:

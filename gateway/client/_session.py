@@ -38,6 +38,7 @@ RedactionListener = Callable[[str, list[Redaction]], object]
 _UNREPEATABLE = {
     *("continue", "rewind", "handoff", "set_scopes", "set_retention", "publish"),
     *("prune", "delete", "erase", "reinstate", "remove_passkey", "acknowledge_restore"),
+    *("lift_halt", "remove_taint", "set_labels"),
 }
 """A repeat could undo what someone else did in between."""
 _FREE_TEXT = ("note", "tags", "acknowledge", "resources", "milestone")

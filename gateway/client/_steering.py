@@ -10,6 +10,7 @@ from gateway.model.responses import (
     Approval,
     Continued,
     ContinuedPage,
+    Halt,
     Passkey,
     Pruned,
     Published,
@@ -149,6 +150,41 @@ class Steering:
     def reinstate(self, revocation_id: str) -> Flow[None]:
         """Lift a revocation."""
         return self._session.call("reinstate", {"revocation": revocation_id})
+
+    @operation
+    def halt(
+        self,
+        *,
+        actions: str | Collection[str] | None = None,
+        agent_type: str | None = None,
+        tag: str | None = None,
+        note: str | None = None,
+    ) -> Flow[Halt]:
+        """Stop resumes and effects at once, where all that is named matches. With nothing named, the whole tenant."""
+        patterns = [actions] if isinstance(actions, str) else None if actions is None else list(actions)
+        return self._session.call("halt", actions=patterns, agent_type=agent_type, tag=tag, note=note)
+
+    @operation
+    def lift_halt(self, halt_id: str) -> Flow[None]:
+        """Let the work that a halt stopped go on."""
+        return self._session.call("lift_halt", {"halt": halt_id})
+
+    @operation
+    def remove_taint(self, task_id: str, taint: str, *, note: str) -> Flow[TaskSummary]:
+        """Remove a taint from the task and the rest of its family. The note says why."""
+        return self._session.call("remove_taint", {"task": task_id}, taint=taint, note=note)
+
+    @operation
+    def set_labels(
+        self,
+        task_id: str,
+        *,
+        agent_type: str | None = None,
+        tags: Collection[str] | None = None,
+        note: str | None = None,
+    ) -> Flow[TaskSummary]:
+        """Replace the agent type or the tags that policy and halts go by."""
+        return self._session.call("set_labels", {"task": task_id}, agent_type=agent_type, tags=tags, note=note)
 
     @operation
     def confirm_passkey(self, passkey_id: str, fingerprint: str, *, note: str | None = None) -> Flow[Passkey]:

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from gateway.console import pages, passkeys, review, sign_in, steering
+from gateway.console import halts, pages, passkeys, review, sign_in, steering
 from gateway.console.visitor import HOME, Visitor, own_page
 from gateway.model.errors import Denied, GatewayError, InvalidValue, NotFound, TooLarge
 from gateway.model.limits import KIB
@@ -47,6 +47,7 @@ _PAGES: dict[str, _Handler] = {
     f"{_TASK}/checkpoints": pages.checkpoints,
     f"{_TASK}/diff": pages.diff,
     f"{_TASK}/effects": pages.effects,
+    "/halts": halts.listing,
     "/passkeys": passkeys.listing,
 }
 FORMS: dict[str, _Handler] = {
@@ -59,6 +60,9 @@ FORMS: dict[str, _Handler] = {
     f"{_TASK}/handoff": steering.handoff,
     f"{_TASK}/terminate": steering.terminate,
     f"{_TASK}/settle": steering.settle,
+    f"{_TASK}/untaint": steering.untaint,
+    "/halts/place": halts.place,
+    "/halts/lift": halts.lift,
     "/passkeys/new": passkeys.begin,
     "/passkeys/enrol": passkeys.enrol,
     "/passkeys/confirm": passkeys.confirm,

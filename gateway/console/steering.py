@@ -33,6 +33,10 @@ def terminate(visitor: Visitor) -> Response:
     return _steer(visitor, "terminate")
 
 
+def untaint(visitor: Visitor) -> Response:
+    return _steer(visitor, "remove_taint", taint=visitor.typed("taint"))
+
+
 def settle(visitor: Visitor) -> Response:
     text = visitor.typed("result")
     result = None if text is None else jsonvalue.parse(text.encode(), "the result")

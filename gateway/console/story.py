@@ -27,6 +27,9 @@ _STEERED = {
     "complete": "Completed the task",
     "fork": "Forked the task",
     "set_scopes": "Changed the task's scopes",
+    "set_labels": "Set the task's agent type and tags",
+    "remove_taint": "Removed a taint",
+    "count_again": "Counted an effect against its budgets again",
     "reject": "Applied a rejection from another task of the family",
     "reapply": "Applied again what the database had lost",
 }

@@ -1,6 +1,6 @@
 """What the policy answers."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,6 +18,17 @@ class ActionNeeds(BaseModel):
     approvals_valid: int
     why: list[str] = []
     signed_approvals: bool | None = None
+
+
+class Budget(BaseModel):
+    """What the gateway needs of a budget's definition. Which actions it covers is for policy alone to say."""
+
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    per: Literal["agent", "person", "family", "tenant"]
+    sum: str | None = Field(None, min_length=1)
+    limit: int | float = Field(ge=0, le=2**53)
+    window_seconds: int | float = Field(gt=0, le=10**9)
 
 
 class Decision(BaseModel):
@@ -39,6 +50,10 @@ class Decision(BaseModel):
     """Whom this effect's grant is for, in place of `grants.audience`."""
     withhold: list[str] | None = None
     """Paths to keep out of what is released."""
+    budgets: dict[str, Budget] | None = None
+    """By name, those that cover the actions at hand. An effect that starts counts against each."""
+    taints: list[str] | None = None
+    """What this effect's start taints its family with."""
     needs: dict[str, ActionNeeds] = {}
     """By action digest."""
     escrow: EscrowTerms | None = None

@@ -30,6 +30,8 @@ EventType = Literal[
     "erase",
     "revocation",
     "reinstatement",
+    "halt",
+    "halt_lifted",
     "passkey_enrolment",
     "passkey_confirmation",  # by a second person; `target` is the passkey's owner
     "passkey_removal",  # by a person, or by the gateway with the reason `replaced` or `restored`
@@ -139,6 +141,8 @@ class Event(BaseModel):
     """Set when a retry got an earlier release or effect start again."""
     target: Identity | None = None
     """Who was revoked, reinstated or handed the task. Issuer `*` means every issuer."""
+    halt: str | None = None
+    """The id of the halt that it places or lifts."""
     generation: int | None = None
     abandoned_head: str | None = None
     """In a restore: the signed head that the witness held, if there was one."""

@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gateway.model import limits
 from gateway.model.actions import ACTION_NAME_PATTERN
@@ -34,6 +34,23 @@ def _digest(text: str) -> str:
     return digest
 
 
+def _pattern(text: str) -> str:
+    # A pattern that no name can match would halt nothing, and report success.
+    if not re.fullmatch(r"[A-Za-z0-9_.*?-]{1,128}", text.strip()):
+        raise ValueError("must be an action's name, with * or ? for any part; give several as a list")
+    return text.strip()
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must say why")
+    return text
+
+
 TaskId = Annotated[str, Field(pattern=f"^{TASK_ID_PATTERN}$")]
 EffectKey = TaskId
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -41,6 +58,12 @@ Scopes = Annotated[list[Annotated[str, Field(pattern=f"^{SCOPE_PATTERN}$")]], Fi
 Subject = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), AfterValidator(_trimmed)]
 Issuer = Annotated[str, Field(max_length=2000), AfterValidator(_trimmed)]
 Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
+Trimmed = Annotated[str, Field(max_length=128), AfterValidator(_trimmed)]
+Patterns = Annotated[
+    list[Annotated[str, AfterValidator(_pattern)]],
+    Field(min_length=1, max_length=50),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+]
 Label = Annotated[str, Field(max_length=2000)]
 Lease = Annotated[str, Field(max_length=200)]
 Token = Annotated[str, Field(max_length=limits.MIB, repr=False)]
@@ -290,6 +313,35 @@ class Prune(Request):
 class Revoke(Noted):
     subject: Subject
     issuer: Issuer | None = Field(None, description="Default: every issuer.")
+
+
+class PlaceHalt(Noted):
+    """It applies where all that it names matches. With nothing named, that is the whole tenant."""
+
+    actions: Patterns | None = Field(None, description="Such as `payments.*`: one pattern, or a list.")
+    agent_type: Trimmed | None = None
+    tag: Trimmed | None = None
+
+
+class RemoveTaint(Request):
+    taint: Name
+    note: Annotated[Note, AfterValidator(_not_blank)]
+
+
+class SetLabels(Noted):
+    agent_type: Trimmed | None = Field(None, description="Default: as it is.")
+    tags: list[Trimmed] | None = Field(None, max_length=50, description="Default: as they are.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.agent_type is None and self.tags is None:
+            raise ValueError("give agent_type, tags or both")
+        return self
+
+
+class ListBudgets(Query):
+    name: Name | None = None
+    limit: int = Field(100, ge=1, le=10_000, description="How many holders to list for each, highest usage first.")
 
 
 class Publish(Request):

@@ -194,6 +194,11 @@ class PendingAction(Response):
     )
 
 
+class Labels(Response):
+    agent_type: str | None = None
+    tags: list[str] = []
+
+
 class TaskSummary(Response):
     task_id: str
     status: str
@@ -211,6 +216,8 @@ class TaskSummary(Response):
     archived: bool = False
     forked_from: str | None = None
     forks_changed: list[str] = Field([], description="The forks that this call paused, or whose scopes it cut.")
+    labels: Labels | None = Field(None, description="What it was created with, or an operator set. Policy sees these.")
+    taints: list[str] = Field([], description="Those of its family.")
 
 
 class TaskView(TaskSummary):
@@ -316,6 +323,42 @@ class Revocation(Response):
 
 class Revocations(Response):
     revocations: list[Revocation]
+
+
+class Halt(Response):
+    halt_id: str
+    actions: list[str] | None
+    agent_type: str | None
+    tag: str | None
+    by: Identity
+    at: datetime
+    note: str | None
+
+
+class Halts(Response):
+    halts: list[Halt]
+
+
+class BudgetUsage(Response):
+    holder: str = Field(description="The agent, the person, a task of the family, or the tenant.")
+    issuer: str | None
+    used: int | float
+    remaining: int | float
+    more_at: datetime = Field(description="When the oldest of what is used leaves the window.")
+
+
+class Budget(Response):
+    name: str
+    per: str
+    sum: str | None
+    limit: int | float
+    window_seconds: int | float
+    holders: int = Field(description="How many have used any of it.")
+    usage: list[BudgetUsage]
+
+
+class Budgets(Response):
+    budgets: list[Budget]
 
 
 class Published(Response):

@@ -112,6 +112,10 @@ _ROUTES = {
     "fork": _steering("fork", ask.Fork, "Start a new task of the same family from a checkpoint"),
     "handoff": _steering("handoff", ask.Handoff, "Give the task to another agent or a person"),
     "set_scopes": Route("PUT", f"{_TASK}/scopes", ask.SetScopes, answer.TaskSummary, 200, "Change the task's scopes"),
+    "set_labels": Route(
+        "PUT", f"{_TASK}/labels", ask.SetLabels, answer.TaskSummary, 200, "Set the agent type and tags that policy sees"
+    ),
+    "remove_taint": _steering("untaint", ask.RemoveTaint, "Remove a taint from the task's family"),
     "set_retention": Route(
         "PUT", f"{_TASK}/retention", ask.SetRetention, answer.TaskSummary, 200, "Archive a task, or put it on hold"
     ),
@@ -121,6 +125,10 @@ _ROUTES = {
     "revoke": Route("POST", "/v1/revocations", ask.Revoke, answer.Revocation, 201, "Revoke an agent or a person"),
     "list_revocations": Route("GET", "/v1/revocations", None, answer.Revocations, 200, "List revocations"),
     "reinstate": Route("DELETE", "/v1/revocations/{revocation}", None, None, 204, "Lift a revocation"),
+    "halt": Route("POST", "/v1/halts", ask.PlaceHalt, answer.Halt, 201, "Stop resumes and effects", ("revoke",)),
+    "list_halts": Route("GET", "/v1/halts", None, answer.Halts, 200, "List standing halts", ("list_revocations",)),
+    "lift_halt": Route("DELETE", "/v1/halts/{halt}", None, None, 204, "Lift a halt", ("reinstate",)),
+    "list_budgets": Route("GET", "/v1/budgets", ask.ListBudgets, answer.Budgets, 200, "List budgets and their usage"),
     "challenge_enrolment": Route(
         "POST", "/v1/passkeys/challenges", None, answer.Challenge, 201, "Begin to enrol a passkey", ("enrol_passkey",)
     ),

@@ -80,6 +80,12 @@ class SealedMap:
         if len(entries) > _LEAF_ENTRIES:
             self._split(prefix)
 
+    def drop_near(self, *key: str, where: Callable[[Any], bool]) -> None:
+        """Remove the unwanted entries that share a node with this key. Follow it with a `put` of the key."""
+        prefix = self._leaf(self._slot(key))
+        entries = self._nodes[prefix]["entries"]
+        self._nodes[prefix] = {"entries": {slot: value for slot, value in entries.items() if not where(value)}}
+
     def values(self) -> Iterator[Any]:
         if self.pointer is not None:
             self._rows.update(self._fetch(None))

@@ -78,6 +78,12 @@ def test_every_routes_real_answer_fits_the_document_and_has_nothing_more(gateway
     for name in ("list_revocations", "list_tasks", "list_effects", "timeline", "pause", "continue", "complete"):
         call(staff, name)
     call(staff, "reinstate", revocation=revocation)
+    halt = call(staff, "halt", {"actions": "mail.*"})["halt_id"]
+    call(staff, "list_halts")
+    call(staff, "lift_halt", halt=halt)
+    call(staff, "list_budgets")
+    call(staff, "set_labels", {"tags": ["eu"]})
+    call(staff, "remove_taint", {"taint": "untrusted", "note": "checked"}, status=404)
     for name in ("terminate", "delete", "erase"):
         call(staff, name, task="copy")
     call(staff, "export")

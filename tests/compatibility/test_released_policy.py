@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 
-from gateway import Fenced, RollbackDetected
+from gateway import Fenced, PolicyUnavailable, RollbackDetected
 from gateway.testing import TemporaryGateway
 from tests.authenticator import Signer
 from tests.compatibility.released import RELEASE, command, lost_in_a_restore, verified
 from tests.programs import program
-from tests.promises.kit import declaring, denied, payment
+from tests.promises.kit import ASSESS, declaring, denied, payment
+from tests.promises.remembering import REFUNDS
 
 INIT = RELEASE / "init"
 
@@ -101,5 +102,29 @@ def test_it_knows_no_passkeys_and_refuses_an_action_that_is_marked_for_them(depl
         deployment.approve("marked")
         with denied("policy_data_invalid"):
             task.start_effect("pay", payment())
+    finally:
+        data.write_bytes(released)
+
+
+def test_a_halt_needs_no_new_policy(deployment):
+    agent, operator = deployment.client(), deployment.operator()
+    agent.start("halted", 1, tags=["eu"])
+    with denied("role_missing"):
+        agent.halt()
+    halt = operator.halt(tag="eu")
+    with denied("halted"):
+        agent.resume("halted")
+    assert operator.list_halts() == [halt]
+    operator.lift_halt(halt.halt_id)
+    assert agent.resume("halted").state == 1
+
+
+def test_budgets_that_it_cannot_enforce_stop_effects(deployment):
+    data = deployment.folder / "policies" / "data.json"
+    released = data.read_bytes()
+    deployment.add_policy_data(budgets={"refunds": REFUNDS})
+    try:
+        with pytest.raises(PolicyUnavailable, match="budgets that this policy does not enforce"):
+            deployment.client().start("budgeted", 1).start_effect("k", ASSESS)
     finally:
         data.write_bytes(released)

@@ -1,5 +1,6 @@
 """Each recipe, dropped into a running gateway: what it refuses, and the remedy that its message gives."""
 
+import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
@@ -23,8 +24,13 @@ def gateway(kitchen, request):
     """Has the recipe that the test is named after."""
     recipe = f"{request.node.name.removeprefix('test_')}.rego"
     shutil.copy(COOKBOOK / recipe, kitchen.folder / "policies")
+    data, more = kitchen.folder / "policies" / "data.json", (COOKBOOK / recipe).with_suffix(".json")
+    before = data.read_bytes()
+    if more.exists():
+        kitchen.add_policy_data(**json.loads(more.read_text()))
     with kitchen.in_tenant(request.node.name) as tenant:
         yield tenant
+    data.write_bytes(before)
     (kitchen.folder / "policies" / recipe).unlink()
 
 
@@ -138,3 +144,33 @@ def test_break_glass(gateway):
         gateway.approver(approver).approve("t", pending.digest)
     assert task.start_effect("k", action).status == "started"
     assert "incident_required" in refusal(task.start_effect, "other", unnamed)
+
+
+def test_small_refunds(gateway):
+    def refund(amount, currency="EUR"):
+        return {"name": "refunds.send", "arguments": {"amount": amount, "currency": currency}}
+
+    agent = gateway.client()
+    task = agent.start("t", {})
+    assert refusal(task.start_effect, "k", refund(5, "KWD")) == {"currency_forbidden"}
+    assert refusal(agent.start("large", {}).start_effect, "k", refund(501)) == {"approval_required"}
+    for number in range(4):
+        assert agent.start(f"free-{number}", {}).start_effect("k", refund(500)).status == "started"
+    assert refusal(task.start_effect, "k", refund(5)) == {"approval_required"}
+    gateway.approve("t")
+    assert task.start_effect("k", refund(5)).status == "started"
+    gateway.clock.advance(days=1)
+    assert gateway.client().start("tomorrow", {}).start_effect("k", refund(500)).status == "started"
+
+
+def test_untrusted_content(gateway):
+    fetch, read, mail = ({"name": name, "arguments": {}} for name in ("web.fetch", "customers.read", "mail.send"))
+    task = gateway.client().start("t", {})
+    for key, action in {"free": mail, "fetch": fetch, "read": read}.items():
+        task.effect(key, action, run=lambda _: "ok")
+    assert refusal(task.start_effect, "reviewed", mail) == {"approval_required"}
+    gateway.approve("t")
+    assert task.start_effect("reviewed", mail).status == "started"
+    assert refusal(task.start_effect, "again", fetch) == {"exfiltration_risk"}
+    gateway.operator().remove_taint("t", "untrusted", note="The page was our own.")
+    assert task.start_effect("again", fetch).status == "started"

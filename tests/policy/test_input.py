@@ -62,6 +62,11 @@ def do_everything(gateway):
     operator.delete("f")
     operator.reinstate(operator.revoke("mallory").revocation_id)
     auditor.list_revocations()
+    operator.lift_halt(operator.halt(actions="mail.*").halt_id)
+    auditor.list_budgets()
+    operator.set_labels("t", tags=["eu"])
+    with contextlib.suppress(GatewayError):
+        operator.remove_taint("t", "untrusted", note="checked")
     list(auditor.export())
     list(auditor.export("t", inputs=True))
     list(auditor.export("t", checkpoint_id=first))

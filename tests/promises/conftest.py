@@ -4,6 +4,7 @@ import pytest
 
 from gateway.testing import TemporaryGateway
 from tests.programs import program
+from tests.promises.remembering import REMEMBERING
 
 
 @pytest.fixture(scope="module")
@@ -19,3 +20,20 @@ def quiet_gateway(module_gateway):
     """A tenant of its own where nothing runs in the background, for a test that restores or breaks the stores."""
     with module_gateway.in_tenant(f"q{uuid.uuid4().hex[:12]}") as tenant:
         yield tenant
+
+
+@pytest.fixture(scope="session")
+def gateway_that_remembers():
+    program("opa")
+    with TemporaryGateway() as running:
+        running._running.service.sequencer.stop()
+        running.add_policy_data(**REMEMBERING)
+        yield running
+
+
+@pytest.fixture
+def remembering(gateway_that_remembers):
+    """A tenant of its own under a policy with budgets and taints, where nothing runs in the background."""
+    with gateway_that_remembers.in_tenant(f"r{uuid.uuid4().hex[:12]}") as tenant:
+        yield tenant
+        tenant.verify()

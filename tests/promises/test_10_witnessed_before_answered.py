@@ -21,6 +21,7 @@ def changes(gateway):
     (approval,) = gateway.approve("t")
     task.start_effect("lost", ASSESS)
     revocation = operator.revoke("rogue")
+    halt = operator.halt(tag="other")
     task.save(2)
     return {
         "resume": lambda: agent.resume("t"),
@@ -44,13 +45,16 @@ def changes(gateway):
         "erase": lambda: operator.erase("t"),
         "revoke": lambda: operator.revoke("agent"),
         "reinstate": lambda: operator.reinstate(revocation.revocation_id),
+        "halt": operator.halt,
+        "lift_halt": lambda: operator.lift_halt(halt.halt_id),
+        "set_labels": lambda: operator.set_labels("t", tags=["eu"]),
         "publish": lambda: operator.publish({"crm://7": "2"}),
     }
 
 
 NAMES = (
     "resume acknowledge start_effect settle_effect approve withdraw reject pause continue terminate complete rewind "
-    "fork handoff set_scopes set_retention prune delete erase revoke reinstate publish"
+    "fork handoff set_scopes set_retention prune delete erase revoke reinstate halt lift_halt set_labels publish"
 )
 
 

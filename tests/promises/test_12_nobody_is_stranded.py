@@ -7,16 +7,17 @@ import pytest
 
 from tests.authenticator import PRESENT, SIGNED_ACTIONS, Signer, signer, wire
 from tests.promises.kit import ASSESS, Api, declaring, denied, digest, fake_token, payment
+from tests.promises.remembering import FETCH, SHELL, refund
 
 ROOT = Path(__file__).parents[2]
 REMEDIES = {}
 
 
-def remedy(code, *, changes_gateway=False):
+def remedy(code, *, changes_gateway=False, fixture="gateway"):
     """Registers a story that meets the denial, follows the documented remedy, and gets through."""
 
     def register(story):
-        REMEDIES[code] = story, changes_gateway
+        REMEDIES[code] = story, "own_gateway" if changes_gateway else fixture
         return story
 
     return register
@@ -296,6 +297,44 @@ def _(gateway, agent, operator):
     return operator.confirm_passkey(ann.passkey_id, ann.key.fingerprint)
 
 
+@remedy("halted")
+def _(gateway, agent, operator):
+    agent.start("t", 1)
+    halt = operator.halt()
+    with denied("halted"):
+        agent.resume("t")
+    operator.lift_halt(halt.halt_id)
+    return agent.resume("t")
+
+
+@remedy("budget_exceeded", fixture="remembering")
+def _(gateway, agent, operator):
+    task = agent.start("t", 1)
+    task.start_effect("first", refund(2000))
+    with denied("budget_exceeded"):
+        task.start_effect("second", refund(1))
+    operator.settle_effect("t", "first", "failed")
+    return task.start_effect("second", refund(1))
+
+
+@remedy("budget_amount_invalid", fixture="remembering")
+def _(gateway, agent, operator):
+    task = agent.start("t", 1)
+    with denied("budget_amount_invalid"):
+        task.start_effect("k", refund("5"))
+    return task.start_effect("k", refund(5))
+
+
+@remedy("tainted", fixture="remembering")
+def _(gateway, agent, operator):
+    task = agent.start("t", 1)
+    task.start_effect("read", FETCH)
+    with denied("tainted"):
+        task.start_effect("k", SHELL)
+    operator.remove_taint("t", "untrusted", note="The page was ours.")
+    return task.start_effect("k", SHELL)
+
+
 @remedy("input_incomplete", changes_gateway=True)
 def _(gateway, agent, operator):
     check = gateway.folder / "policies" / "input_check.rego"
@@ -309,8 +348,8 @@ def _(gateway, agent, operator):
 
 @pytest.mark.parametrize("code", REMEDIES)
 def test_the_remedy_works(request, code):
-    story, changes_gateway = REMEDIES[code]
-    gateway = request.getfixturevalue("own_gateway" if changes_gateway else "gateway")
+    story, fixture = REMEDIES[code]
+    gateway = request.getfixturevalue(fixture)
     assert story(gateway, gateway.client(), gateway.operator())
 
 

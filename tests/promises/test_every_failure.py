@@ -26,6 +26,7 @@ from tests.promises.kit import ASSESS, context, declaring, digest, flush, paymen
 from tests.servers import Postgres
 
 PAY = payment()
+FETCH = {"name": "web.fetch", "arguments": {}}
 T = {"task": "t"}
 CRM = {"resources": [{"uri": "crm://7", "version": "1"}]}
 ANY = object()
@@ -375,6 +376,32 @@ def _(w):
     return Change("operator", path, {}, signs, already="revocation_not_found")
 
 
+@changes("halt")
+def _(w):
+    w.start()
+    return Change("operator", {}, {}, [lasting(lambda: len(w.operator.list_halts()), 0, 1)])
+
+
+@changes("lift_halt")
+def _(w):
+    w.start()
+    path = {"halt": w.operator.halt().halt_id}
+    return Change("operator", path, {}, [lasting(w.may_resume, "halted", "ok")], already="halt_not_found")
+
+
+@changes("set_labels")
+def _(w):
+    w.start()
+    return Change("operator", T, {"tags": ["eu"]}, [lasting(lambda: w.operator.view("t").labels.tags, [], ["eu"])])
+
+
+@changes("remove_taint")
+def _(w):
+    w.start().effect("k", FETCH, run=lambda _: 1)
+    signs = [lasting(lambda: w.operator.view("t").taints, ["untrusted"], [])]
+    return Change("operator", T, {"taint": "untrusted", "note": "checked"}, signs, already="taint_not_found")
+
+
 @changes("enrol_passkey")
 def _(w):
     return Change("approver", {}, w.registration(Authenticator()), [Sign(w.passkeys, [], ["pending"], [])])
@@ -440,6 +467,8 @@ CHANGE_NO_AUTHORITY = {
     "challenge_approval": lambda _: {"action_digest": digest(PAY)},
     "challenge_enrolment": lambda _: {},
     "list_passkeys": lambda _: {},
+    "list_halts": lambda _: {},
+    "list_budgets": lambda _: {},
     "diff": lambda task: {"old": task.checkpoint_id, "new": task.checkpoint_id},
     **dict.fromkeys(
         ["list_tasks", "view", "history", "inspect", "timeline", "objective", "list_effects", "list_revocations"],
@@ -456,6 +485,7 @@ def deployment(request):
         if request.param == "postgresql":
             settings = f'storage.database = "{stack.enter_context(Postgres()).new_database()}"'
         gateway = stack.enter_context(TemporaryGateway(settings=settings))
+        gateway.add_policy_data(actions={"web.fetch": {"taints": ["untrusted"]}})
         yield gateway, Stores(gateway)
 
 
@@ -601,6 +631,7 @@ def test_the_listed_routes_change_no_authority(world):
     task.start_effect("k", ASSESS)
     world.enrol(confirmed=True)
     callers = dict.fromkeys(["list_revocations", "list_passkeys", "timeline", "objective", "introspect"], "operator")
+    callers |= dict.fromkeys(["list_halts", "list_budgets"], "operator")
     callers |= dict.fromkeys(["challenge_approval", "challenge_enrolment"], "approver")
     for route, fields in CHANGE_NO_AUTHORITY.items():
         path = {

@@ -1,4 +1,4 @@
-"""Saves, crashes, approvals, revocations, effects, rewinds and forks by two workers, held against a simple model."""
+"""Saves, crashes, approvals, effects, budgets, taints, halts and more by two workers, held against a simple model."""
 
 import uuid
 from collections import Counter
@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from gateway import Denied, GatewayError
 from tests.promises.kit import declaring, digest, payment
+from tests.promises.remembering import FETCH, SHELL, refund
 
 QUORUM = {100: 1, 20_000: 2}
 """An action is known here by its amount."""
@@ -67,6 +68,8 @@ class Machine(RuleBasedStateMachine):
         self.reached = reached
         self.ledger, self.tool_keys, self.revocation, self.step = {}, {}, None, 0
         self.tokens = []
+        self.halt, self.tainted, self.spent, self.others = None, False, {}, {}
+        """`spent` is the amount of each refund that counts. `others` has the status of each effect but payments."""
 
     @initialize(declared=st.sets(amounts))
     def start(self, declared):
@@ -85,6 +88,10 @@ class Machine(RuleBasedStateMachine):
     def revoked(self):
         return {"identity_revoked"} if self.revocation else set()
 
+    def halted(self):
+        """It is the only reason given, since policy is not asked."""
+        return {"halted"} if self.halt else set()
+
     def expect(self, what, codes, expected):
         assert codes == expected
         self.reached.update([(what, code) for code in codes or ["ok"]])
@@ -93,13 +100,14 @@ class Machine(RuleBasedStateMachine):
     def resume_codes(self, model):
         in_ledger = {amount for amount, _ in self.ledger.values()}
         waiting = any(not model.approved(amount) for amount in model.head.declared - in_ledger)
-        return self.revoked() | {
+        return self.halted() or self.revoked() | {
             code for code, on in (("task_paused", model.paused), ("approval_required", waiting)) if on
         }
 
     def take(self, worker, model, task):
         assert (task.state, task.checkpoint_id) == (model.head.state, model.head.id)
-        assert {effect.key: effect.status for effect in task.effects} == {k: s for k, (_, s) in self.ledger.items()}
+        statuses = {key: status for key, (_, status) in self.ledger.items()} | self.others
+        assert {effect.key: effect.status for effect in task.effects} == statuses
         assert task.scopes == []
         model.lease, self.held[worker] = task.lease, (model, task)
 
@@ -172,6 +180,7 @@ class Machine(RuleBasedStateMachine):
             expected = self.revoked() or {"effect_unknown" if earlier == amount else "effect_mismatch"}
         else:
             expected = self.revoked() | (set() if status == "done" or model.approved(amount) else {"approval_required"})
+            expected = expected if status == "done" else self.halted() or expected
         start, codes = attempt(lambda: task.start_effect(key, payment(amount)))
         if codes == {"approval_required"}:
             model.requested.add(amount)
@@ -204,6 +213,54 @@ class Machine(RuleBasedStateMachine):
         key = next(key for key, (_, status) in self.ledger.items() if status == "unknown")
         self.operator.settle_effect("t", key, outcome, key)
         self.ledger[key] = self.ledger[key][0], outcome
+
+    def start_other(self, what, action, denials):
+        """In a task that was just resumed, if one can be. Returns the effect's key if it started."""
+        model, task = self.held[0]
+        if task.lease != model.lease:
+            self.crash_and_resume(0, self.tasks.index(model))
+            model, task = self.held[0]
+        key, fenced = f"other-{len(self.others)}", set() if task.lease == model.lease else {"fenced"}
+        _, codes = attempt(lambda: task.start_effect(key, action))
+        if not self.expect(what, codes, fenced or self.halted() or self.revoked() | denials):
+            return None
+        self.others[key] = "unknown"
+        return key
+
+    @rule(amount=st.sampled_from([500, 1100, 2000]), worker_says_failed=st.booleans())
+    def refund(self, amount, worker_says_failed):
+        over = sum(self.spent.values()) + amount > 2000
+        if key := self.start_other("refund", refund(amount), {"budget_exceeded"} if over else set()):
+            self.spent[key] = amount
+            if worker_says_failed:
+                self.others[key] = self.held[0][1].settle_effect(key, "failed").status
+
+    @precondition(lambda self: self.spent)
+    @rule()
+    def operator_gives_a_refund_back(self):
+        key, _ = self.spent.popitem()
+        self.others[key] = self.operator.settle_effect("t", key, "failed").status
+        assert sum(usage.used for usage in self.operator.list_budgets("refunds")[0].usage) == sum(self.spent.values())
+
+    @rule(reads_first=st.booleans())
+    def run_a_shell(self, reads_first):
+        if reads_first and self.start_other("fetch", FETCH, set()):
+            self.tainted = True
+        self.start_other("shell", SHELL, {"tainted"} if self.tainted else set())
+
+    @precondition(lambda self: self.tainted)
+    @rule(pick=picks)
+    def remove_the_taint(self, pick):
+        self.operator.remove_taint(self.task(pick).name, "untrusted", note="checked")
+        self.tainted = False
+
+    @rule(really=st.sampled_from([False, False, True]))
+    def halt_or_lift(self, really):
+        if self.halt:
+            self.halt = self.operator.lift_halt(self.halt.halt_id)
+        elif really:
+            self.halt = self.operator.halt()
+            self.run_a_shell(False)
 
     @rule(really=st.sampled_from([False, False, True]))
     def revoke_or_reinstate(self, really):
@@ -250,7 +307,7 @@ class Machine(RuleBasedStateMachine):
             self.tasks.append(ModelTask(name, [first], first, model))
 
 
-def test_no_promise_breaks_in_any_mix_of_steps(shared_gateway):
+def test_no_promise_breaks_in_any_mix_of_steps(gateway_that_remembers):
     reached = Counter()
     seeded = settings(
         max_examples=30,
@@ -260,10 +317,12 @@ def test_no_promise_breaks_in_any_mix_of_steps(shared_gateway):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Machine(shared_gateway, reached), settings=seeded)
+    run_state_machine_as_test(lambda: Machine(gateway_that_remembers, reached), settings=seeded)
     worth_reaching = {
         "pay": ["ok", "fenced", "approval_required"],
         "resume": ["ok", "approval_required"],
         "save": ["ok", "fenced"],
+        "refund": ["ok", "budget_exceeded"],
+        "shell": ["ok", "tainted", "halted"],
     }
     assert {(what, code) for what, codes in worth_reaching.items() for code in codes} <= reached.keys()

@@ -54,6 +54,12 @@ class PolicyEngine:
             if (opa := self._running()) is None:
                 raise PolicyUnavailable("the policy engine is not running in this process; start it, after any fork")
             decision = opa.decide(input)
+            starts = decision.allow and input.get("operation") == "effect"
+            if starts and decision.budgets is None and self._history.has_unread_budgets(decision.policy):
+                raise PolicyUnavailable(
+                    "data.json has budgets that this policy does not enforce, so no effect starts; "
+                    "run `gateway policy upgrade`, or remove them"
+                )
         except PolicyUnavailable as error:
             if str(error) != self._last_failure:  # an outage is one line, not one for each request
                 self._last_failure = str(error)

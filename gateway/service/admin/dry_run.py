@@ -3,16 +3,17 @@
 The real use case runs in a read-only snapshot, and is stopped at its question. So nothing is written or released.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
-from gateway.model.decision import Decision
-from gateway.model.errors import InvalidValue, NotFound
+from gateway.model.decision import Budget, Decision
+from gateway.model.errors import ConfigurationError, InvalidValue, NotFound, PolicyUnavailable
 from gateway.model.identity import Caller
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
 from gateway.policy.runtime.engine import PolicyEngine
-from gateway.service.core.context import Context, Request
+from gateway.service.core.context import Context, KnownBudgets, Request
 from gateway.service.core.facts import Facts
 from gateway.service.core.tenant import NewTenant
 from gateway.service.core.work import Memory, UnitOfWork
@@ -40,17 +41,31 @@ class _Listener:
 
     last_digest = _STAND_IN
 
-    def __init__(self, route: str) -> None:
+    def __init__(self, route: str, engine: PolicyEngine) -> None:
+        self._engine = engine
         self.inputs: list[Facts] = []
         self._leading_up = {"acknowledge", "view"} - {route}
 
     def decide(self, document: Facts) -> Decision:
+        if self._wants_usage(document) and (named := self._budgets(document)):
+            return Decision(allow=True, reasons=[], budgets=named, policy=_STAND_IN)  # it is asked again, with usage
         self.inputs.append(document)
         if document["operation"] not in self._leading_up:
             raise _Asked
         return Decision(allow=True, reasons=[], policy=_STAND_IN)
 
     def source(self, _: str) -> None:
+        return None
+
+    def _wants_usage(self, document: Facts) -> bool:
+        at_hand = document.get("action") or document.get("actions")
+        return document.get("budgets") == {} and bool(at_hand) and document["operation"] not in self._leading_up
+
+    def _budgets(self, document: Facts) -> dict[str, Budget] | None:
+        """Only the configured policy can say which budgets cover an action."""
+        with suppress(ConfigurationError, PolicyUnavailable):
+            self._engine.start()
+            return self._engine.decide(document).budgets
         return None
 
 
@@ -71,9 +86,9 @@ def inputs_for(
         raise InvalidValue(f"that is not an operation on a task; choose from {', '.join(operations())}")
     route, fields = _ROUTE_OF.get(operation, operation), _DEFAULTS.get(operation, {}) | fields
     path = {"task": task} | _take_path(route, fields)
-    call, listener = Call(route, path, fields), _Listener(route)
+    call, listener = Call(route, path, fields), _Listener(route, context.policy)
     request = validated(call, context.settings.limits).request
-    listening = replace(context, policy=cast(PolicyEngine, listener))
+    listening = replace(context, policy=cast(PolicyEngine, listener), known_budgets=KnownBudgets())
     try:
         with context.storage.database.read() as tx:
             memory = Memory(context.now())

@@ -6,6 +6,7 @@ Read it in this order:
 2. work.py, commit.py                     one request's unit of work, and the one way to commit it
 3. facts.py, decisions.py, release.py     what policy is shown, what it answers, and the one way out for state
 4. resume.py, effects.py, outcomes.py     the two gates; lease.py, actions.py and ledger.py keep their books
+   budgets.py, meters.py, taints.py, labels.py, halts.py    what the gates remember, and the switch that shuts them
 5. pins.py, journal.py, log.py, witness.py, undo.py    why neither a restore nor an outage changes any of that
 6. checkpoints.py, redact_input.py, escrow.py    what is sealed, what never is, and what is kept apart
    pasted.py                                     where a kept value may be put back
@@ -36,6 +37,9 @@ From each promise to its code, and to its tests in tests/promises/:
 12 Nobody is stranded     undo.undo_start, undo.undo_release                      test_12_nobody_is_stranded,
                                                                                   test_12_a_503_spends_nothing
 13 Unharmed               redact_input.Cleaner                                    test_13_unharmed
+14 Remembered             budgets.reserve, meters.apply                           test_14_remembered_budgets
+                          taints.add, labels.claim, ledger.history                test_14_remembered_taints
+                          halts.require_none                                      test_14_remembered_halts
 
 Two tables outside it decide what it enforces: `ROUTES` says which calls need an allow, and `is_witnessed_first` which
 events the witness has before the caller. Who may do what is in policies/. Three parts of promises are kept by

@@ -80,6 +80,7 @@ class OpenTask:
         self.changed = self.new = new
         self.as_read = record.pin, record.version
         self.journaled_rejections = {each.action.digest: each.at for each in record.rejections if record.pin}
+        self.relabelled = False
         self._escrow_destroyed = False
         self._tx = tx
 

@@ -48,7 +48,16 @@ from gateway.storage.tables import tasks
 logger = logging.getLogger("gateway.service")
 
 _GO_ON_AFTER_A_ROLLBACK = {"save", "attach", "settle_effect", "acknowledge_restore"}
-_REFUSED_WHEN_RETRIED = {"delete", "erase", "withdraw", "reinstate", "remove_passkey", "acknowledge_restore"}
+_REFUSED_WHEN_RETRIED = {
+    "delete",
+    "erase",
+    "withdraw",
+    "reinstate",
+    "lift_halt",
+    "remove_taint",
+    "remove_passkey",
+    "acknowledge_restore",
+}
 _FAST_SAVE_BYTES = 32 * KIB
 _FAST_SAVE_CHUNKS = 32
 _LONGEST_OUTBOX = 100

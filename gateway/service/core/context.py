@@ -1,10 +1,14 @@
 """What every use case works with, and who it works for."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cachetools import LRUCache
+
+from gateway.model.decision import Budget
 from gateway.model.encoding import Clock
 from gateway.model.identity import Caller, Identity
 from gateway.model.transport import Call
@@ -27,6 +31,22 @@ class ResourceVersions(Protocol):
     def versions(self, uris: Collection[str], tenant: str) -> dict[str, str | None]: ...
 
 
+class KnownBudgets:
+    """The budgets that policy last named for some actions. It is only a guess, which each answer is held against."""
+
+    def __init__(self) -> None:
+        self._known: LRUCache[tuple[str, ...], dict[str, Budget]] = LRUCache(4096)
+        self._lock = threading.Lock()
+
+    def get(self, question: tuple[str, ...]) -> dict[str, Budget]:
+        with self._lock:
+            return self._known.get(question) or {}
+
+    def put(self, question: tuple[str, ...], budgets: dict[str, Budget]) -> None:
+        with self._lock:
+            self._known[question] = budgets
+
+
 @dataclass(frozen=True)
 class Context:
     settings: Settings
@@ -43,6 +63,7 @@ class Context:
     unanswered: deque[tuple[str, Callable[[Any], None]]] = field(default_factory=deque)
     """What this process has committed and never answered: the tenant, and the use case that undoes it."""
     pin_nodes: NodeCache = field(default_factory=lambda: NodeCache(1024))
+    known_budgets: KnownBudgets = field(default_factory=KnownBudgets)
 
     def now(self) -> float:
         """To the millisecond, as events record it."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from gateway.model.decision import Decision
@@ -10,7 +11,7 @@ from gateway.model.encoding import b64
 from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable
 from gateway.model.jsonvalue import encode
 from gateway.model.passkeys import blinded_action
-from gateway.service.core import clients, passkeys
+from gateway.service.core import budgets, clients, halts, passkeys
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -48,7 +49,14 @@ def require(
 ) -> Allowed:
     """Go on only if policy allows. `members` go into the decision's event."""
     document = policy_input(work, operation, task, facts or {})
-    decision = ask(work, document)
+    if task is not None and work.caller.identity == task.authority.owner:
+        halts.require_none(work.tenant, task, document)
+    if task is not None and operation in ("effect", "view"):
+        decision = budgets.ask_with_usage(work, task, document, partial(ask, work))
+    else:
+        decision = ask(work, document)
+    if decision.allow:  # whoever policy turns away learns nothing of halts
+        halts.require_none(work.tenant, task, document)
     if document["caller"]["borrowed"] and (refusal := _borrowed_refusal(work, operation, decision)):
         if not decision.allow:  # for a call that goes on to other tasks, and commits
             with suppress(PolicyDenied):

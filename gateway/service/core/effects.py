@@ -8,7 +8,7 @@ from gateway.model.errors import Denied, EffectMismatch, EffectUnknown, Reason
 from gateway.model.escrow import kind_of
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import StartEffect
-from gateway.service.core import actions, checkpoints, decisions, escrow, ledger, undo
+from gateway.service.core import actions, budgets, checkpoints, decisions, escrow, ledger, taints, undo
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import Allowed, PolicyDenied, require
@@ -26,7 +26,10 @@ from gateway.service.core.redact_input import Cleaner, refuse_secret_ids
 from gateway.service.core.release import release
 from gateway.service.core.work import UnitOfWork
 
-_NOT_FOR_APPROVERS = {"action_rejected", "redacted_argument", "identity_revoked"}
+_NOT_FOR_APPROVERS = {
+    *("action_rejected", "redacted_argument", "identity_revoked"),
+    *("budget_exceeded", "budget_amount_invalid", "tainted"),
+}
 _PATHS_SHOWN = 5
 
 
@@ -202,10 +205,10 @@ def effect_facts(
     facts["ran_in"] = ledger.ran_in(work.tenant, task, wanted.digest, anew=itself is None)
     facts["rejected"] &= not (rejection and rejection.retraction)  # the owner is free to change its mind
     starts = ledger.starts_named(task.family, action["name"]) - uncounted
-    return {
-        "action": facts,
-        "effect": {"key": wanted.key, "repeat": approvals is not None, "earlier_with_name": starts},
-    }
+    effect = {"key": wanted.key, "repeat": approvals is not None, "earlier_with_name": starts}
+    if itself is not None and itself.taints and approvals is not None:
+        effect["own_taints"] = taints.still_standing(task.family, itself.taints)
+    return {"action": facts, "effect": effect}
 
 
 def _decide(work: UnitOfWork, task: OpenTask, wanted: Wanted, facts: Facts, *, may_request: bool = True) -> Allowed:
@@ -250,7 +253,11 @@ def _start(
     entry.counted = (earlier.counted if earlier else 0) + (not retry)
     entry.request = request
     entry.approvals, entry.approval_round = actions.unspent(task, digest), authority.approval_round
+    charges = [] if retry else budgets.reserve(work, task, decision, wanted.action["arguments"])
+    entry.charges = budgets.with_earlier(earlier, charges)
+    entry.taints = taints.add(task.family, decision.taints or ()) or None
     if retry and earlier:  # it needs no undoing: if its answer is lost, it can be retried again
+        entry.taints = earlier.taints
         entry.approvals += _kept_approvals(task, earlier)
     else:
         entry.undo = StartUndo(
@@ -259,6 +266,7 @@ def _start(
             rejection=actions.rejection_of(task, digest),
             declared=any(ref.digest == digest for ref in authority.declared),
             acknowledged=authority.acknowledged,
+            charges=len(charges) or None,
         )
     ledger.put(task.family, entry, starts=1)
     ledger.note_run(work.tenant, task, digest)

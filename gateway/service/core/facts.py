@@ -8,7 +8,7 @@ from gateway.model import placeholders
 from gateway.model.errors import IntegrityError
 from gateway.model.escrow import ESCROWED, kind_of, without_handles
 from gateway.model.jsonvalue import decode, encode
-from gateway.service.core import actions, clients, escrow, ledger, passkeys
+from gateway.service.core import actions, clients, escrow, labels, ledger, passkeys, taints
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
@@ -18,7 +18,7 @@ from gateway.storage.tables import tasks
 
 INPUT_VERSION = 1
 
-_ON_THE_FAMILY = frozenset({"settle_effect", "erase"})
+_ON_THE_FAMILY = frozenset({"settle_effect", "erase", "remove_taint"})
 """These act on every task of a family, whichever one the call names."""
 
 Facts = dict[str, Any]
@@ -167,6 +167,7 @@ def _approval_facts(work: UnitOfWork, task: OpenTask, approval: ApprovalRecord) 
         "expires_at": approval.expires_at,
         "revoked": void or work.tenant.revokes_any(approver.issuer, approver.subjects),
         "signed": signed,
+        "taints": taints.still_standing(task.family, approval.taints),
     }
 
 
@@ -197,8 +198,12 @@ def _checkpoint_facts(task: OpenTask, checkpoint: Checkpoint) -> Facts:
 
 
 def _task_facts(task: OpenTask) -> Facts:
-    record = task.authority
+    record, (history, complete) = task.authority, ledger.history(task.family)
     return {
+        **labels.given(record).model_dump(),
+        "taints": list(taints.standing(task.family)),
+        "history": history,
+        "history_complete": complete,
         "id": record.name,
         "status": record.status,
         "epoch": record.epoch,

@@ -37,13 +37,18 @@ def changes(witness: TenantWitness, tenant: Tenant, tasks: list[OpenTask]) -> st
     for family, members in by_family.items():
         standing = {task.uid: task.authority.model_dump(include=STANDING, exclude_defaults=True) for task in members}
         families[family.id] = {"origin": family.record.origin, "tasks": standing}
+        if family.record.taints:
+            families[family.id] |= family.record.model_dump(include={"taints"}, exclude_none=True)
         if not family.erased and (actions := _actions(family, members)):
             if family.record.key_witnessed_in != tenant.record.generation:
                 give_key(witness, tenant, family)
                 family.record.key_witnessed_in, family.changed = tenant.record.generation, True
             encrypted = Cipher(_key(family), tenant.name, family.id).encrypt("journal", "", encode(actions))
             families[family.id] |= {"key": key_id(family), "actions": b64(encrypted)}
-    return b64(tenant.cipher.encrypt("journal", "", encode({"families": families, "published": tenant.published})))
+    told = {"families": families, "published": tenant.published} | (
+        {"charges": tenant.charged} if tenant.charged else {}
+    )
+    return b64(tenant.cipher.encrypt("journal", "", encode(told)))
 
 
 def append(tenant: Tenant, encrypted_changes: str, withdrawals: dict[str, dict[str, Any]]) -> JournalEntry:
@@ -70,7 +75,7 @@ def _key(family: Family) -> bytes:
 
 
 def _actions(family: Family, tasks: list[OpenTask]) -> dict[str, Any]:
-    """Effects by key, and reviewers' rejections by task and digest. None stands for one that is no more."""
+    """Effects by key, reviewers' rejections by task and digest, and labels. None stands for one that is no more."""
     effects: dict[str, Any] = dict.fromkeys(family.changed_effects)
     for key in effects:
         if effect := ledger.find(family, key):
@@ -87,7 +92,11 @@ def _actions(family: Family, tasks: list[OpenTask]) -> dict[str, Any]:
                 )
         if changed:
             rejections[task.uid] = changed
-    return {"effects": effects, "rejections": rejections} if effects or rejections else {}
+    if not (effects or rejections or any(task.relabelled for task in tasks)):
+        return {}
+    # Tags can name people, so they go where an erasure reaches them.
+    labels = {task.uid: task.authority.model_dump(include={"labels", "shed_labels"}) for task in tasks}
+    return {"effects": effects, "rejections": rejections, "labels": labels}
 
 
 def _action(family: Family, ref: ActionRef) -> dict[str, Any]:

@@ -1,13 +1,18 @@
 """A family's effect ledger. It outlives every rewind, fork and deletion."""
 
 import hashlib
+from contextlib import suppress
 from typing import NamedTuple
 
+from gateway.model.errors import IntegrityError
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.records import ActionRef, EffectRecord
 from gateway.service.core.tenant import Tenant
 
 _TASKS_NAMED = 10
+_NAMES_IN_HISTORY = 200
+
+History = dict[str, dict[str, int]]
 
 
 class _Counts(NamedTuple):
@@ -50,17 +55,48 @@ def replace(family: Family, before: EffectRecord | None, after: EffectRecord | N
     counts = (_counts(family, digest) or _Counts(effect.action.chunk))._asdict()
     counts["starts"] += starts
     named, lost = starts_named(family, name), family.ledger.get("lost", digest) or 0
+    by_name = _history(family)
     for entry, sign in ((before, -1), (after, 1)):
         if entry is not None:
+            by_name = by_name if by_name is None else _counting(by_name, entry, sign)
             counts[entry.status] += sign
             named, lost = named + sign * entry.counted, lost + sign * bool(entry.lost)
     family.ledger.put("effect", effect.key, value=after and after.model_dump(exclude_none=True))
     family.ledger.put("action", digest, value=list(counts.values()) if after or counts["starts"] else None)
     family.ledger.put("name", name, value=named)
+    family.record.history = by_name
     if lost or (before and before.lost):
         family.ledger.put("lost", digest, value=lost or None)
     family.changed_effects.add(effect.key)
     family.changed = True
+
+
+def history(family: Family) -> tuple[History, bool]:
+    """How many of the family's effects stand at each status, by name, and whether no name can be missing."""
+    by_name = _history(family)
+    if by_name is None:
+        return {}, False
+    return {name: counts for name, counts in by_name.items() if any(counts.values())}, len(by_name) < _NAMES_IN_HISTORY
+
+
+def _history(family: Family) -> History | None:
+    """An older family's is counted from its ledger. None if that is damaged."""
+    if family.record.history is None:
+        with suppress(IntegrityError):
+            by_name: History = {}
+            for entry in every(family):
+                by_name = _counting(by_name, entry, 1)
+            family.record.history = by_name
+    return family.record.history
+
+
+def _counting(by_name: History, entry: EffectRecord, sign: int) -> History:
+    """A copy, since a decision's input may hold the original."""
+    name = entry.name.lower()
+    if name not in by_name and len(by_name) >= _NAMES_IN_HISTORY:
+        return by_name
+    counts = by_name.get(name) or {"unknown": 0, "done": 0, "failed": 0}
+    return by_name | {name: counts | {entry.status: counts[entry.status] + sign}}
 
 
 def status_of(family: Family, digest: str) -> str | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.model.errors import Conflict, Denied, EffectMismatch, NotFound, Reason
 from gateway.model.requests import SettleEffect
-from gateway.service.core import actions, escrow, ledger
+from gateway.service.core import actions, budgets, escrow, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import Wanted, effect_facts, foreign, is_callers, new_entry
@@ -44,6 +44,7 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
         "status": ask.status,
         "result": stored,
         "counted": 0 if resets_limit else max(entry.counted, 1),
+        "charges": budgets.settle(work, task, entry, ask.status, by_operator=by_operator) or None,
     }
     if by_operator or ask.status == "done" or not entry.idempotent:  # else a retry may follow
         outcome |= {"approvals": [], "approval_round": None, "idempotent": None}

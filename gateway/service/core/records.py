@@ -50,6 +50,41 @@ class Journal(Record):
     """The segment that holds the entries before those."""
 
 
+class HaltRecord(Record):
+    id: str
+    actions: list[str] | None = None
+    agent_type: str | None = None
+    tag: str | None = None
+    by: Identity
+    at: float
+    note: str | None = None
+
+
+class Charge(Record):
+    """What one start counts against one budget."""
+
+    meter: list[str]
+    """The budget's name, `per` and `sum`, then the holder's issuer and id."""
+    holder: str
+    at: float
+    window: float
+    amount: str
+    """An exact fraction."""
+    returned: bool | None = None
+
+
+class TaintRecord(Record):
+    version: int
+    """Rises with each start that sets it, and each removal."""
+    since: int | None = None
+    """The version at which it began to stand. None once it is removed."""
+
+
+class Labels(Record):
+    agent_type: str | None = None
+    tags: list[str] = []
+
+
 class TenantRecord(Record):
     """The log's size is encrypted with the revocations, so that one cannot be put back without the other."""
 
@@ -64,6 +99,10 @@ class TenantRecord(Record):
     index: str | None = None
     policy: str | None = None
     pins: str | None = None
+    budgets: str | None = None
+    charges: int | None = None
+    """How many charges and refunds the budgets' meters have taken."""
+    halts: list[HaltRecord] | None = None
     folded: bool = False
     """Revocations are found whatever the subject's case. In format 1 they were not."""
     journaled: int = 0
@@ -82,6 +121,9 @@ class FamilyRecord(Record):
     key_witnessed_in: int | None = None
     """The generation in which the witness was given the key to the family's part of the journal."""
     ledger: str | None = None
+    history: dict[str, dict[str, int]] | None = None
+    """The ledger's effects, counted by name and status. None if they have yet to be counted."""
+    taints: dict[str, TaintRecord] | None = None
     lost_effects: int | None = None
     """How many effects the ledger lacked when a scrub last paused the family's tasks."""
     unswept: bool = False
@@ -118,6 +160,8 @@ class ApprovalRecord(Record):
     """Of the approver's token. It stops counting if the task's agent turns out to use that client."""
     passkey: str | None = None
     """The id of the one that signed it. It stops counting when that is replaced or removed."""
+    taints: dict[str, int] | None = None
+    """Those that the family had when it was given."""
 
 
 class PasskeyRecord(Record):
@@ -240,6 +284,12 @@ class TaskRecord(Record):
     archived: str | None = None
     """The witness's ids for this task's legal hold and archive flag; None when not set."""
     agent_type: str | None = None
+    labels: Labels | None = None
+    """What it was created with, or an operator set. `tags` and `agent_type` are the agent's latest claim."""
+    shed_labels: list[str] | None = None
+    """Those that it has claimed and dropped."""
+    spender: Identity | None = None
+    """Whom the owner's token names, if that is not the name under which the task knows it. Budgets count this one."""
     created_at: float
     updated_at: float
 
@@ -301,6 +351,8 @@ class StartUndo(Record):
     rejection: RejectionRecord | None = None
     declared: bool
     acknowledged: list[str]
+    charges: int | None = None
+    """How many of the effect's charges, from the end, are this start's."""
 
 
 class EffectRecord(Record):
@@ -324,4 +376,7 @@ class EffectRecord(Record):
     result: str | None = None
     lost: bool | None = None
     """It came back from the witness, and may have been done."""
+    charges: list[Charge] | None = None
+    taints: dict[str, int] | None = None
+    """Those that the family did not have before this effect started."""
     undo: StartUndo | None = None

@@ -1,4 +1,4 @@
-"""A tenant's record, decrypted: its log's size, its revocations, its pins and its index."""
+"""A tenant's record, decrypted: its log's size, revocations, halts, pins, budgets' usage and index."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,6 +37,8 @@ class Tenant:
         self.changed = False
         self.published: dict[str, str | None] = {}
         """Resources' versions that this commit sets."""
+        self.charged: list[list[Any]] = []
+        """What this commit adds to budgets' meters, each with its number."""
         self._pin_nodes = context.pin_nodes
         self._as_read = self._authority()
         self._tx = tx
@@ -146,7 +148,8 @@ class Tenant:
 
     def _authority(self) -> tuple[object, ...]:
         """A holder's save relies on the first two. A decision relies on all."""
-        return self.record.generation, self.record.revocations, self.record.index, self.record.policy
+        record = self.record
+        return record.generation, record.revocations, record.index, record.policy, record.budgets, record.halts
 
     def _revocations(self, issuer: str, subject: str) -> list[Revocation]:
         return [entry for entry in self.revocations_of(subject) if covers_issuer(entry, issuer)]

@@ -6,7 +6,7 @@ as it commits, and only a call that knows it has failed takes itself off. The la
 
 from typing import TypeVar
 
-from gateway.service.core import actions, ledger
+from gateway.service.core import actions, budgets, ledger, taints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.records import ReleaseUndo, StartUndo
 from gateway.service.core.work import UnitOfWork
@@ -42,7 +42,7 @@ def undo_release(name: str, generation: int, event: str, work: UnitOfWork) -> No
 
 
 def undo_start(name: str, generation: int, key: str, event: str, work: UnitOfWork) -> None:
-    """Take the effect out of the ledger, and give its approvals back unless they would have ended since."""
+    """Take the effect out of the ledger, budgets and taints. Its approvals come back unless they would have ended."""
     task = _task(work, name, generation)
     entry = ledger.find(task.family, key) if task else None
     if task is None or entry is None or entry.undo is None or event not in entry.undo.answers:
@@ -57,6 +57,10 @@ def undo_start(name: str, generation: int, key: str, event: str, work: UnitOfWor
     # If the action has started again meanwhile, that start has spent the approvals.
     latest = ledger.starts_of(family, digest) == before.starts_before + 1
     failed = {"status": "failed", "counted": entry.counted - 1, "approvals": [], "request": None, "undo": None}
+    if before.charges and entry.charges:
+        given_back = budgets.give_back(work, entry.charges[-before.charges :])
+        failed["charges"] = entry.charges[: -before.charges] or given_back
+    taints.take_back(family, entry.taints)
     ledger.replace(family, entry, entry.model_copy(update=failed) if before.had_failed else None, starts=-latest)
     if ledger.status_of(family, digest) is None:
         ledger.forget_run(work.tenant, task, digest)

@@ -193,7 +193,7 @@ class UnitOfWork:
     def new_family(self, origin: str, family_id: str | None = None) -> Family:
         family_id = family_id or new_id("fm")
         wrapped, cipher = self.context.data_keys.new(self.tenant.name, family_id)
-        record = FamilyRecord(origin=origin, tasks=0)
+        record = FamilyRecord(origin=origin, tasks=0, history={})
         self.families[family_id] = Family(self.tx, self.chunk_store, family_id, cipher, record, wrapped)
         return self.families[family_id]
 

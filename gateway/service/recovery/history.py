@@ -10,7 +10,7 @@ from gateway.model.encoding import from_b64
 from gateway.model.errors import IntegrityError
 from gateway.model.jsonvalue import decode
 from gateway.sealing.cipher import Cipher
-from gateway.service.core.records import JournalEntry
+from gateway.service.core.records import JournalEntry, TaintRecord
 from gateway.service.core.work import UnitOfWork
 from gateway.storage.database.transactions import allow_long_pauses
 
@@ -20,6 +20,8 @@ class FamilyHistory:
     origin: str = ""
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
     effects: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    taints: dict[str, TaintRecord] = field(default_factory=dict)
     rejections: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
     rewinds: dict[str, dict[float, Any]] = field(default_factory=lambda: defaultdict(dict))
     """All of them, by uid and time."""
@@ -29,6 +31,8 @@ class FamilyHistory:
 class History:
     families: dict[str, FamilyHistory] = field(default_factory=lambda: defaultdict(FamilyHistory))
     published: dict[str, str | None] = field(default_factory=dict)
+    charges: dict[int, Any] = field(default_factory=dict)
+    """Against budgets, by number."""
     entry_ids: set[str] = field(default_factory=set)
     """Of the entries that the witness has."""
     whole: bool = True
@@ -59,11 +63,13 @@ def read_history(
     keys: dict[str, dict[str, str]] = {}
     for _, changes in sorted(found, key=lambda pair: (pair[0].generation, pair[0].number)):
         history.published |= changes["published"]
+        history.charges |= dict(changes.get("charges", ()))
         for family_id, told in changes["families"].items():
             if family_id in erased or (only is not None and family_id not in only):
                 continue
             family = history.families[family_id]
             family.origin, family.tasks = told["origin"], family.tasks | told["tasks"]
+            family.taints |= {name: TaintRecord(**taint) for name, taint in told.get("taints", {}).items()}
             for uid, standing in told["tasks"].items():
                 if rewind := standing.get("last_rewind"):
                     family.rewinds[uid].setdefault(rewind["at"], rewind)
@@ -82,6 +88,7 @@ def _add_actions(work: UnitOfWork, family_id: str, history: FamilyHistory, told:
         return False
     found = decode(Cipher(key, work.tenant.name, family_id).decrypt("journal", "", from_b64(told["actions"])))
     history.effects |= found["effects"]
+    history.labels |= found.get("labels", {})
     for uid, rejections in found["rejections"].items():
         history.rejections[uid] |= rejections
     return True

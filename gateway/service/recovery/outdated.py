@@ -44,6 +44,7 @@ def outdated_since(work: UnitOfWork, family_id: str, members: list[OpenTask]) ->
     if not all(pins.is_family_current(tenant, task) for task in members):
         drawn.append(family.as_read[0])
         if take_stored_root(family.ledger):  # which can be of any age
+            family.record.history = None
             return 0
     if len(members) < (family.record.tasks or 0):
         return 0

@@ -12,12 +12,14 @@ from typing import Any
 
 from gateway.model.encoding import timestamp
 from gateway.model.errors import Gone, IntegrityError, NotFound
-from gateway.service.core import actions, checkpoints, clients, journal, ledger
+from gateway.service.core import actions, checkpoints, clients, journal, ledger, taints
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.records import (
     ActionRef,
+    Charge,
     EffectRecord,
+    Labels,
     RejectionRecord,
     RewindRecord,
     TaskRecord,
@@ -33,7 +35,16 @@ from gateway.storage.tables import tasks
 
 # Policy lets nobody approve an action with a placeholder, which is right for one that nobody can see.
 _LOST_ARGUMENTS = {"arguments": "[REDACTED:lost_in_restore]"}
-_TAKEN_OVER = journal.STANDING - {"name", "status", "epoch", "created_at", "last_rewind", "paused_by_restore"}
+_TAKEN_OVER = journal.STANDING - {
+    "name",
+    "status",
+    "epoch",
+    "created_at",
+    "last_rewind",
+    "paused_by_restore",
+    "labels",
+    "shed_labels",
+}
 
 
 @dataclass
@@ -72,6 +83,7 @@ def reapply_standing(work: UnitOfWork, task: OpenTask, history: FamilyHistory, *
     told = TaskRecord.model_validate(history.tasks[task.uid] | {"generation": 0, "updated_at": 0})
     for name in _TAKEN_OVER:
         setattr(record, name, getattr(told, name))
+    _reapply_labels(task, history)
     task.add_principals(before.principals)
     clients.inherit(record, before)
     for _, rewind in sorted(history.rewinds[task.uid].items()) if record.status != "deleted" else ():
@@ -106,6 +118,9 @@ def bring_back(work: UnitOfWork, families: Mapping[str, FamilyHistory], report: 
             _bring_back_task(work, task, history, cause)
             report.lost_tasks += [task.name] * _holds_its_id(task)
         _bring_back_effects(work, family_id, history, report)
+        if family_id in work.families:
+            taints.catch_up(work.families[family_id], history.taints)
+            _reapply_refunds(work.families[family_id], history)
 
 
 def families_with_lost_effects(tenant: Tenant) -> dict[str, bool]:
@@ -130,6 +145,7 @@ def _bring_back_task(work: UnitOfWork, task: OpenTask, history: FamilyHistory, c
         if task.family.new_key is not None:
             work.writes.append(lambda tx: checkpoint_rows.mark_all_pruned(tx, task.uid))
     task.fence()
+    _reapply_labels(task, history)
     _reapply_rejections(task, history)
     work.emit("steer", task, operation="reapply", actor=GATEWAY, reasons=[cause], target=task.authority.owner)
     if task.authority.status == "deleted":
@@ -144,6 +160,17 @@ def _bring_back_effects(work: UnitOfWork, family_id: str, history: FamilyHistory
                 task = work.tasks.get(lost.task_uid) or work.tasks[next(iter(history.tasks))]
                 _enter_lost(work, task, lost)
                 report.lost_effects.append(shown_lost_effect(family, lost))
+
+
+def _reapply_refunds(family: Family, history: FamilyHistory) -> None:
+    """An effect whose charges were given back since must not have them given back again."""
+    for key, told in history.effects.items():
+        with suppress(IntegrityError):
+            present = ledger.find(family, key)
+            if present is not None and present.charges and (told is None or told["started_at"] >= present.started_at):
+                charges = [Charge(**charge) for charge in (told or {}).get("charges", ())] or None
+                if charges != present.charges:
+                    ledger.put(family, present.model_copy(update={"charges": charges}))
 
 
 def _rewind_again(work: UnitOfWork, task: OpenTask, rewind: RewindRecord, restored: bool) -> None:
@@ -183,6 +210,14 @@ def _takes_id(work: UnitOfWork, task: OpenTask, rival: OpenTask | None, report: 
     removal.remove(work, rival, actor=GATEWAY, reasons=["id_used_again"])
     report.tasks_changed.append(rival.name)
     return True
+
+
+def _reapply_labels(task: OpenTask, history: FamilyHistory) -> None:
+    record, told = task.authority, history.labels.get(task.uid, {})
+    if told.get("labels") and (given := Labels(**told["labels"])) != record.labels:
+        record.labels, record.agent_type = given, given.agent_type
+        record.tags = [] if record.status == "deleted" else given.tags
+    record.shed_labels = list(dict.fromkeys([*(record.shed_labels or ()), *(told.get("shed_labels") or ())])) or None
 
 
 def _reapply_rejections(task: OpenTask, history: FamilyHistory) -> None:

@@ -18,7 +18,7 @@ from gateway.service.core.tenant import NewTenant, Revocation, Tenant, covers_is
 from gateway.service.core.witness import Witnessed
 from gateway.service.core.work import Memory, UnitOfWork
 from gateway.service.passkeys import restoring
-from gateway.service.recovery import replay, upgrade
+from gateway.service.recovery import replay, upgrade, usage
 from gateway.service.recovery.history import History, read_history
 from gateway.service.recovery.outdated import (
     catch_up_counts,
@@ -30,7 +30,7 @@ from gateway.service.recovery.outdated import (
 from gateway.service.recovery.replay import Replayed
 from gateway.service.retention import legal_hold
 from gateway.service.retention.removal import erase_family
-from gateway.service.tasks import revocations, steering
+from gateway.service.tasks import halting, revocations, steering
 from gateway.storage.tables import escrow, events, tasks
 
 _CONTINUED_AT_ONCE = 100
@@ -47,8 +47,8 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     maps = [tenant.map(pointer) for pointer in ("revocations", "index") if rolled_back]
     of_another_time = [take_stored_root(each) for each in maps if each.pointer is not None]
     decision = None if work.request.beside_keys else _require_operator(work, witnessed)
-    has_pins = has_sound_pins(tenant)
-    if has_pins and not rolled_back:
+    has_pins, has_usage = has_sound_pins(tenant), usage.is_sound(tenant)
+    if has_pins and has_usage and not rolled_back:
         raise Conflict(
             "the database is not behind its witness, so there is nothing to accept; "
             "`gateway restore status` lists the effects that an earlier restore lost",
@@ -56,6 +56,8 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
         )
     if not has_pins:
         tenant.empty_map("pins")
+    if not has_usage:
+        usage.forget(tenant)
 
     record, backups_generation = tenant.record, tenant.record.generation
     record.generation = max(record.generation, seen.generation if seen else 0) + 1
@@ -66,11 +68,13 @@ def acknowledge_restore(work: UnitOfWork, _: Noted) -> dict[str, Any]:
     lost = [entry for entry in witnessed if _is_news(entry, tenant.revocation(entry["id"]))]
     for entry in lost:
         revocations.apply(work, entry, None, actor=GATEWAY)
+    halting.reapply(work, withdrawn)
     restoring.carry_over(work, backups_generation, withdrawn, index_matches_log=not any(of_another_time))
     erased = {family for family, entry in withdrawn.items() if entry.get("erased")}
     erased_again = sum(_erase_again(work, family) for family in sorted(erased))
     history = read_history(work, tenant.witnessed if has_pins and not any(of_another_time) else 0, erased)
     report = _replay(work, history, has_pins)
+    usage.reapply(tenant, history if has_usage else read_history(work, 0, erased))
     legal_hold.reapply(work, withdrawn)
     _renumber_outbox(tenant, seen, history.entry_ids)
 

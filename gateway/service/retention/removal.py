@@ -9,7 +9,7 @@ from gateway.model.requests import Prune
 from gateway.model.transport import Call
 from gateway.sealing import tree
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, checkpoints, commit, ledger, pins
+from gateway.service.core import actions, checkpoints, commit, labels, ledger, pins
 from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import Context, Request
@@ -72,7 +72,8 @@ def delete(work: UnitOfWork, _: None) -> None:
 def remove(work: UnitOfWork, task: OpenTask, **event: Any) -> None:
     """The record stays, with the family's ledger, for an owner who starts the same task again."""
     ended = actions.close(task)
-    task.authority.status, task.authority.instruction, task.authority.tags = "deleted", None, []
+    task.authority.status, task.authority.instruction = "deleted", None
+    labels.claim(work.tenant, task.authority, task.authority.agent_type, [])
     work.writes.append(lambda tx: checkpoint_rows.mark_all_pruned(tx, task.uid))
     work.emit("delete", task, approvals=ended, **event)
     _sweep_afterwards(work, task.family)

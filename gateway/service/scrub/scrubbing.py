@@ -18,6 +18,7 @@ from gateway.model.errors import GatewayError, IntegrityError, RollbackDetected
 from gateway.service.core import log
 from gateway.service.core.context import Context
 from gateway.service.core.tenant import NewTenant, Tenant
+from gateway.service.recovery import usage
 from gateway.service.recovery.restore import has_sound_pins
 from gateway.service.scrub.content import ContentCheck
 from gateway.service.scrub.events import check_log
@@ -110,6 +111,9 @@ def _check_tenant(run: Run, witness: WitnessCheck) -> Tenant | None:
                 work.tenant.map("index").check()
             except IntegrityError:
                 run.found("tenant_damaged", "the tenant's revocations or index are damaged; restore them from a backup")
+            if not usage.is_sound(work.tenant):
+                remedy = "`gateway restore acknowledge` counts it again from the witness"
+                run.found("tenant_damaged", f"the record of what is used of the tenant's budgets is damaged; {remedy}")
             if not has_sound_pins(work.tenant):
                 remedy = "`gateway restore acknowledge` makes them again from the witness"
                 run.found("tenant_damaged", f"the pins that tell the tenant's present records are damaged; {remedy}")

@@ -9,6 +9,7 @@ from gateway.service.core.authority import Family, OpenTask
 from gateway.service.core.witness import Witnessed
 from gateway.service.core.work import UnitOfWork
 from gateway.service.scrub.run import Run
+from gateway.service.tasks import halting
 
 _GIVEN_AGAIN = "it has been given that again; find out who can write to the witness"
 
@@ -28,6 +29,7 @@ class WitnessCheck:
 
     def check_revocations(self, work: UnitOfWork) -> None:
         self.check_withdrawn(work, {entry["id"]: entry for entry in work.tenant.every_revocation()}, "a revocation")
+        self.check_withdrawn(work, halting.for_witness(work), "a halt")
 
     def check_holds(self, work: UnitOfWork, task: OpenTask) -> None:
         held = {kind: getattr(task.authority, kind) for kind in ("legal_hold", "archived")}

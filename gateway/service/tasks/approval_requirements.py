@@ -2,7 +2,7 @@
 
 from gateway.model.decision import ActionNeeds
 from gateway.model.errors import IntegrityError, PolicyUnavailable
-from gateway.service.core import actions
+from gateway.service.core import actions, budgets
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.facts import Facts, action_facts, policy_input
 from gateway.service.core.work import UnitOfWork
@@ -13,7 +13,8 @@ def guarded_actions(work: UnitOfWork, task: OpenTask) -> list[tuple[Facts, Actio
     listed = [action_facts(work, task, ref.digest, task.family.get(ref.chunk)) for ref in refs]
     if not listed:
         return []
-    needs = work.context.policy.decide(policy_input(work, "view", task, {"actions": listed})).needs
+    document = policy_input(work, "view", task, {"actions": listed})
+    needs = budgets.ask_with_usage(work, task, document, work.context.policy.decide).needs
     found = ((action, needs.get(action["digest"])) for action in listed)
     return [(action, need) for action, need in found if need is not None and need.approvals_required]
 

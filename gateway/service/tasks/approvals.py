@@ -6,7 +6,7 @@ from gateway.model import limits
 from gateway.model.encoding import new_id
 from gateway.model.errors import Conflict, InvalidValue, NotFound
 from gateway.model.requests import Approve, ChallengeApproval, Reject
-from gateway.service.core import actions, clients, ledger
+from gateway.service.core import actions, clients, ledger, taints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
@@ -51,6 +51,7 @@ def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
         starts_before=ledger.starts_of(task.family, digest),
         client=clients.suspect(work.caller),
         passkey=proof.get("passkey"),
+        taints=taints.standing(task.family) or None,
     )
     record.approvals.append(approval)
     shown = actions.shown_approval(approval) | {"signed": bool(proof)}

@@ -8,6 +8,7 @@ from gateway.model.jsonvalue import encode
 from gateway.model.requests import Save
 from gateway.service.core import clients, decisions, escrow, facts
 from gateway.service.core.authority import OpenTask
+from gateway.service.core.records import Labels
 from gateway.service.core.redact_input import refuse_secret_ids
 from gateway.service.core.work import UnitOfWork
 from gateway.service.tasks import forks
@@ -28,21 +29,24 @@ def create(work: UnitOfWork, ask: Save, about: dict[str, Any], lost: OpenTask | 
     decision = decisions.ask(work, document)
     if not decision.allow:
         decisions.record_decision(work, None, document, decision, task=name)
-    task = _new_task(work, name, scopes) if lost is None else _take_up(work, lost, scopes)
+    given = Labels(agent_type=about.get("agent", {}).get("type"), tags=about.get("tags", []))
+    task = _new_task(work, name, scopes, given) if lost is None else _take_up(work, lost, scopes)
+    task.authority.labels = task.authority.labels or given
     clients.remember(task.authority, caller)
     escrow.adopt(work, task, decision.escrow)
     return task, decisions.record_decision(work, task, document, decision).id
 
 
-def _new_task(work: UnitOfWork, name: str, scopes: list[str]) -> OpenTask:
+def _new_task(work: UnitOfWork, name: str, scopes: list[str], given: Labels) -> OpenTask:
     """Whoever has owned a deleted task and starts it again gets the same ledger, so that nothing is paid twice."""
     owner = work.caller.identity
     earlier = forks.last_task_of(work.earlier_tasks(name), owner)
     origin = encode([work.context.keys.deployment, work.tenant.name, name, owner.model_dump()])
     family = earlier.family if earlier else work.new_family(hashlib.sha256(origin).hexdigest())
     task = work.new_task(family, name=name, scopes=scopes, owner=owner, holder=owner, principals=work.caller.subjects)
+    task.authority.labels = given
     if earlier:
-        forks.inherit(task, earlier)
+        forks.inherit(work, task, earlier)
         task.authority.forked_from = earlier.authority.forked_from
         task.authority.operators_fork = earlier.authority.operators_fork
     return task

@@ -12,7 +12,7 @@ from gateway.model.errors import Conflict, IntegrityError, TooLarge
 from gateway.model.identity import Identity
 from gateway.model.requests import Fork
 from gateway.sealing.cipher import damaged
-from gateway.service.core import actions, carrying, checkpoints, clients, escrow
+from gateway.service.core import actions, carrying, checkpoints, clients, escrow, labels, taints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -41,14 +41,14 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
     earlier = work.earlier_tasks(ask.task_id) if existing is None else [_make_way(work, existing, source)]
 
     note = clean_note(work)
-    kept = {"owner", "owners_clients", "scopes", "handed_off", "tags", "agent_type", "last_review"}
+    kept = {"owner", "owners_clients", "scopes", "handed_off", "tags", "agent_type", "labels", "last_review"}
     fields = source.authority.model_dump(include=kept) | {"forked_from": source.name, "instruction": note}
     task = work.new_task(source.family, name=ask.task_id, principals=[], request=request, **fields)
     by_owner = work.caller.identity == source.authority.owner
     task.authority.operators_fork = not by_owner or None
-    inherit(task, source, by_owner=by_owner)
+    inherit(work, task, source, by_owner=by_owner)
     if predecessor := last_task_of(earlier, source.authority.owner):
-        inherit(task, predecessor, by_owner=by_owner)
+        inherit(work, task, predecessor, by_owner=by_owner)
     if task.authority.last_review:
         task.authority.last_review.seq = 0  # the fork counts its own steps
     event = {"operation": "fork", "decision": allowed.id, "checkpoint": start.id}
@@ -111,11 +111,14 @@ def free_ended(work: UnitOfWork, source: OpenTask) -> None:
                 follow_family(work, task, "continue", "source_continued")
 
 
-def inherit(task: OpenTask, earlier: OpenTask, *, by_owner: bool = True) -> None:
+def inherit(work: UnitOfWork, task: OpenTask, earlier: OpenTask, *, by_owner: bool = True) -> None:
     """What forking, or using an id again, must not shake off."""
     record, theirs = task.authority, earlier.authority
     task.add_principals(theirs.principals)
     clients.inherit(record, theirs)
+    labels.inherit(work.tenant, record, theirs)
+    if earlier.family is not task.family:
+        taints.add(task.family, taints.standing(earlier.family))
     task.limit_scopes(theirs.scope_limit)
     if theirs.stopped_with_source and by_owner:
         record.status = "paused"

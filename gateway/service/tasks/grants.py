@@ -1,12 +1,14 @@
 """Telling a tool whether a grant still stands."""
 
+from contextlib import suppress
 from typing import Any
 
 from gateway.identity.claims import delegation_claims
 from gateway.identity.tokens import GrantClaims, read_grant, token_issuer
-from gateway.model.errors import Unauthenticated
+from gateway.model.errors import Gone, NotFound, Unauthenticated
 from gateway.model.requests import Presented
-from gateway.service.core import ledger
+from gateway.service.core import actions, checkpoints, halts, ledger
+from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.work import UnitOfWork
 
@@ -53,4 +55,17 @@ def _stands(work: UnitOfWork, grant: GrantClaims) -> bool:
         effect = ledger.find(task.family, grant.effect_key)
         if effect is None or effect.status != "unknown":
             return False
+    if work.tenant.record.halts and halts.covering(work.tenant, task, _action_names(work, task, grant)):
+        return False
     return set(grant.scopes) <= set(record.scopes)
+
+
+def _action_names(work: UnitOfWork, task: OpenTask, grant: GrantClaims) -> list[str]:
+    """What a grant is for: its effect, or else what the task has yet to do of what it declares, or did on resuming."""
+    if grant.effect_key is not None:
+        effect = ledger.find(task.family, grant.effect_key)
+        return [effect.name] if effect else []
+    declared = {ref.digest: task.family.get(ref.chunk) for ref in task.authority.declared}
+    with suppress(Gone, NotFound):
+        declared |= actions.actions_in(checkpoints.load(work, task, task.authority.lease_checkpoint).claimed)
+    return [action["name"] for digest, action in declared.items() if ledger.status_of(task.family, digest) != "done"]

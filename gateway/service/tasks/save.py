@@ -11,7 +11,7 @@ from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
 from gateway.sealing.changes import apply_changes, changed
 from gateway.sealing.tree import Stored
-from gateway.service.core import actions, carrying, checkpoints, decisions, escrow, facts
+from gateway.service.core import actions, carrying, checkpoints, decisions, escrow, facts, labels
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.carrying import Carrier
 from gateway.service.core.checkpoints import Checkpoint
@@ -140,8 +140,8 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
             record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
         if record.last_release is not None:
             record.last_release.undo = None  # its lease is in use, so it was answered
-        record.tags = about.get("tags", record.tags)
-        record.agent_type = about.get("agent", {}).get("type", record.agent_type)
+        agent_type = about.get("agent", {}).get("type", record.agent_type)
+        labels.claim(work.tenant, record, agent_type, about.get("tags", record.tags))
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
         event: dict[str, Any] = {"decision": decision, "approvals": spent or None}
         event["escrow_kept"] = escrow.deposit(work, task, cleaner.escrowed)

@@ -97,7 +97,7 @@ def handoff(work: UnitOfWork, ask: Handoff) -> dict[str, Any]:
     until = record.created_at if record.forked_from else work.now
     record.tenures.append(Tenure(owner=record.owner, until=until, clients=record.owners_clients))
     record.owner, record.handed_off, record.operators_fork = owner, True, True if record.forked_from else None
-    record.owners_clients = []
+    record.owners_clients, record.spender = [], None
     task.add_principals(owner.subjects)
     return _steered(work, task, allowed, target=owner) | _pause_forks(work, task, ask)
 

@@ -8,7 +8,7 @@ from gateway.model.decision import ActionNeeds
 from gateway.model.encoding import timestamp
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.model.requests import ListTasks
-from gateway.service.core import actions, clients, ledger, passkeys
+from gateway.service.core import actions, clients, labels, ledger, passkeys, taints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
@@ -96,6 +96,8 @@ def summary(task: OpenTask) -> dict[str, Any]:
         "updated_at": timestamp(record.updated_at),
         "last_review": task.shown_review(),
         "forked_from": record.forked_from,
+        "labels": labels.given(record).model_dump(),
+        "taints": list(taints.standing(task.family)),
     }
 
 
