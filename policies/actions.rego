@@ -134,9 +134,9 @@ _guarded(rule) if rule.tiers[_].approvals > 0
 _guarded(rule) if rule.once_per_family == true
 
 # A tool that ran on a resume's grant would set no taint, and meet none.
-_guarded(rule) if rule.taints[_]
+_guarded(rule) if rule.taints != []
 
-_guarded(rule) if rule.when_tainted[_]
+_guarded(rule) if rule.when_tainted != {}
 
 # Only the text before the first wildcard and after the last can rule an overlap out.
 _may_overlap(one, other) if {

@@ -36,9 +36,9 @@ _covers(budget, action) if {
 
 # The budgets that this start would count against. A retry was counted when the effect first started.
 _charged[name] := budget if {
+	not _retry
 	some name, budget in _budgets
 	_covers(budget, input.action)
-	not _retry
 }
 
 _retry if input.effect.repeat == true
@@ -69,10 +69,10 @@ budget_obstacles contains {
 }
 
 also_required contains {"digest": action.digest, "approvals": budget.approvals, "why": reason} if {
+	not _retry
 	some name, budget in _budgets
 	some action in at_hand
 	_covers(budget, action)
-	not _retry
 	_over(name, action)
 	reason := sprintf("It goes over a budget: %s.", [_shortfall(name, action)])
 }

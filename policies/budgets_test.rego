@@ -89,3 +89,11 @@ test_the_check_finds_a_pattern_that_covers_nothing[pattern] if {
 	some problem in found
 	contains(problem.message, "covers no listed action")
 }
+
+test_the_check_passes_a_pattern_that_covers_something if {
+	found := data_check.problems with data.actions as fixtures.example_data.actions
+		with data.budgets as _with({}).budgets
+	every problem in found {
+		not contains(problem.message, "budgets")
+	}
+}

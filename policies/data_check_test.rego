@@ -38,7 +38,9 @@ test_a_pattern_that_can_match_nothing_is_a_slip[pattern] if {
 }
 
 test_the_check_finds_a_pattern_that_does_not_compile if {
-	problems := data_check.problems with data.actions as {"other.[a": {}} with data.max_checkpoint_age_seconds as null
+	problems := data_check.problems with data.actions as {"other.[a": {}}
+		with data.max_checkpoint_age_seconds as null
+		with data.budgets as null
 	{problem.code | some problem in problems} == {"policy_data_invalid"}
 }
 

@@ -24,7 +24,9 @@ test_a_taint_denies if _verdict(_start(["untrusted"]), _forbidden) == fixtures.d
 
 test_another_does_not if _verdict(_start(["other"]), _forbidden).scopes
 
-test_missing_taints_deny if _verdict(fixtures.request("effect", {}), _forbidden) == fixtures.denied({"input_incomplete"})
+test_missing_taints_deny if {
+	_verdict(fixtures.request("effect", {}), _forbidden) == fixtures.denied({"input_incomplete"})
+}
 
 test_an_effects_own_taint_does_not_stop_its_retry if {
 	_verdict(object.union(_start(["untrusted"]), {"effect": {"own_taints": ["untrusted"]}}), _forbidden).scopes

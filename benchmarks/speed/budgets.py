@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks.speed.kit import Result, interleaved
 from gateway.model.transport import Call
@@ -26,17 +27,18 @@ def run(scale: float) -> Iterator[Result]:
 
 def _starting(gateway: TemporaryGateway, earlier: int) -> Callable[[int], object]:
     """The earlier starts go through the budget's meter one by one, and not through policy or a ledger."""
-    task = gateway.client(local=True).start("t", {})
+    task, now = gateway.client(local=True).start("t", {}), gateway.clock()
 
-    def fill(work: UnitOfWork) -> None:
-        for number in range(earlier):
-            at = round(work.now - DAY / 2 * (1 - number / earlier), 3)
+    def fill(numbers: range, work: UnitOfWork) -> None:
+        for number in numbers:
+            at = round(now - DAY / 2 * (1 - number / earlier), 3)
             meter = ["refunds", "tenant", "amount", "", ""]
             meters.apply(work.tenant, Charge(meter=meter, holder="", at=at, window=DAY, amount="1"))
         work.emit("upgrade", None)  # a tenant changes only with an event that is witnessed
 
     request = Request.by_gateway(gateway.tenant, Call("benchmark"))
-    commit.run(gateway._running.service.context, request, fill, locked=True)
+    for first in range(0, earlier, 1000):
+        commit.run(gateway._running.service.context, request, partial(fill, range(first, first + 1000)))
     (budget,) = gateway.operator().list_budgets()
     assert budget.usage[0].used == earlier
     return lambda number: task.start_effect(f"k{number}", {"name": "refunds.send", "arguments": {"amount": number + 1}})

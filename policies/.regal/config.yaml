@@ -9,6 +9,7 @@ rules:
       level: error
       except-paths:
         - data.actions
+        - data.budgets
         - data.escrow
         - data.escrow.*
         - data.max_checkpoint_age_seconds

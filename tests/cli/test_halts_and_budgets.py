@@ -8,7 +8,7 @@ def test_a_halt_is_placed_listed_and_lifted(agent, operator):
         assert "say what to halt" in operator("halt", "add", *unclear, code=2).output
     halt = operator.json("halt", "add", "--tag", "eu", "--note", "[red]INC-7")["halt_id"]
     assert "[red]INC-7" in operator("halt", "list").stdout
-    assert "halted" in agent("task", "resume", "t", code=3).output
+    assert "halted" in agent("task", "resume", "t", code=1).output
     operator("halt", "lift", halt)
     assert operator.json("halt", "list") == {"halts": []}
     assert "the whole tenant" in operator("halt", "add", "--all").output

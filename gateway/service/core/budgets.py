@@ -44,7 +44,7 @@ def ask_with_usage(work: UnitOfWork, task: OpenTask, document: Facts, ask: Calla
 
 def usage(work: UnitOfWork, meter: list[str], budget: Budget) -> Facts:
     slices = meters.slices(work.tenant, meter, work.now - budget.window_seconds)
-    used = sum((each.amount for each in slices), Fraction())
+    used = Fraction(sum(each.amount for each in slices))
     return budget.model_dump() | {
         "used": _number(used),
         "remaining": _number(max(_exact(budget.limit) - used, Fraction())),

@@ -17,7 +17,7 @@ class Slice:
 
     first: float
     last: float
-    amount: Fraction
+    amount: int | Fraction
 
 
 def slices(tenant: Tenant, meter: list[str], since: float) -> list[Slice]:
@@ -39,7 +39,7 @@ def add(tenant: Tenant, charge: Charge) -> None:
 
 
 def apply(tenant: Tenant, charge: Charge) -> None:
-    usage, amount = tenant.map("budgets"), Fraction(charge.amount)
+    usage, amount = tenant.map("budgets"), _parsed(charge.amount)
     stored = usage.get(*charge.meter)
     # A refund has its charge's window, which may not be the budget's any more.
     window = stored["window"] if stored and amount < 0 else charge.window
@@ -62,4 +62,8 @@ def apply(tenant: Tenant, charge: Charge) -> None:
 
 
 def _slices(stored: dict[str, Any], since: float) -> list[Slice]:
-    return [Slice(first, last, Fraction(amount)) for first, last, amount in stored["slices"] if last > since]
+    return [Slice(first, last, _parsed(amount)) for first, last, amount in stored["slices"] if last > since]
+
+
+def _parsed(amount: str) -> int | Fraction:
+    return Fraction(amount) if "/" in amount else int(amount)

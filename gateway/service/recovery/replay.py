@@ -35,16 +35,7 @@ from gateway.storage.tables import tasks
 
 # Policy lets nobody approve an action with a placeholder, which is right for one that nobody can see.
 _LOST_ARGUMENTS = {"arguments": "[REDACTED:lost_in_restore]"}
-_TAKEN_OVER = journal.STANDING - {
-    "name",
-    "status",
-    "epoch",
-    "created_at",
-    "last_rewind",
-    "paused_by_restore",
-    "labels",
-    "shed_labels",
-}
+_TAKEN_OVER = journal.STANDING - {"name", "status", "epoch", "created_at", "last_rewind", "paused_by_restore"}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.model import limits
 from gateway.model.encoding import b64, from_b64, new_id, timestamp
-from gateway.model.errors import Conflict, NotFound
+from gateway.model.errors import Conflict, IntegrityError, NotFound
 from gateway.model.requests import PlaceHalt
 from gateway.service.core.context import GATEWAY
 from gateway.service.core.decisions import require
@@ -59,7 +59,7 @@ def reapply(work: UnitOfWork, withdrawn: Mapping[str, dict[str, Any]]) -> None:
         if lifted_at and halt_id in standing:
             _lift(work, standing[halt_id], lifted_at, actor=GATEWAY)
         elif not lifted_at and halt_id not in standing:
-            lost = HaltRecord.decrypted(work.tenant.cipher, "halt", halt_id, from_b64(entry["halt"]))
+            lost = _opened(work, halt_id, entry)
             _place(work, lost, lost.model_dump(include=_TERMS), actor=GATEWAY)
     work.withdrawals |= {key: entry for key, entry in for_witness(work).items() if key not in withdrawn}
 
@@ -86,6 +86,14 @@ def _lift(work: UnitOfWork, lifted: HaltRecord, at: float, **event: Any) -> None
 
 def _entry(work: UnitOfWork, halt: HaltRecord) -> dict[str, Any]:
     return {"halt": b64(halt.encrypted(work.tenant.cipher, "halt", halt.id))}
+
+
+def _opened(work: UnitOfWork, halt_id: str, entry: dict[str, Any]) -> HaltRecord:
+    try:
+        return HaltRecord.decrypted(work.tenant.cipher, "halt", halt_id, from_b64(entry["halt"]))
+    except IntegrityError:  # the restore lost the tenant's key
+        note = "A restore lost what this halt covered, so it covers the whole tenant. Place it anew, then lift this."
+        return HaltRecord(id=halt_id, by=GATEWAY, at=work.now, note=note)
 
 
 def _shown(halt: HaltRecord) -> dict[str, Any]:

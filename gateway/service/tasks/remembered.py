@@ -18,7 +18,7 @@ def list_budgets(work: UnitOfWork, ask: ListBudgets) -> dict[str, Any]:
         raise NotFound("the policy has no budget of that name; list them all to find it", code="budget_not_found")
     stored, found = meters.every(work.tenant), []
     for name in sorted(defined) if ask.name is None else [ask.name]:
-        budget, holders = defined[name], []
+        budget, holders = defined[name], list[dict[str, Any]]()
         for each in stored:
             *shared, issuer, _ = each["meter"]
             if (
