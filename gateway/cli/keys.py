@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -133,7 +132,7 @@ def retire(
 def compromised(
     key: Annotated[str, typer.Option(metavar="KID|VERSION", help="A key's id, or a version for all four of its keys.")],
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="When it may have leaked, such as 2026-03-01T08:00Z.")
+        str | None, typer.Option(metavar="TIME", help="When it may have leaked, such as 2026-03-01T08:00Z or 2d.")
     ] = None,
     positions: Annotated[
         list[str] | None,
@@ -149,7 +148,8 @@ def compromised(
     """
     from gateway.service.admin import key_lifecycle
 
-    given, moment = dict(map(_position, positions or ())), None if since is None else _moment(since)
+    given = dict(map(_position, positions or ()))
+    moment = None if since is None else options.moment(since, "--since", needs_zone=True)
     with common.open_service(config) as service:
         keys = key_lifecycle.keys_named(service.context, key.strip())
         options.confirm(f"Mark {common.counted(len(keys), 'key')} as compromised? This cannot be undone.", yes)
@@ -202,13 +202,3 @@ def _position(text: str) -> tuple[str, int]:
     if not (found := re.fullmatch(r"\s*(?:([^=\s]+)\s*=)?\s*([0-9]{1,15})\s*", text)):
         raise InvalidValue("--from takes a record's number, or a tenant and one, such as acme=1200; correct it")
     return found[1] or "default", int(found[2])
-
-
-def _moment(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise InvalidValue("--since is not a time; write it like 2026-03-01T08:00Z") from None
-    if moment.tzinfo is None:
-        raise InvalidValue("--since has no time zone; end it with Z or an offset, like 2026-03-01T08:00Z")
-    return moment.timestamp()

@@ -2,6 +2,8 @@
 
 import re
 import sys
+import time
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -9,14 +11,30 @@ import typer
 from gateway.model.encoding import visible
 from gateway.model.errors import InvalidValue
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LENGTH = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) *([smhdw]?)")
 
 
 def seconds(text: str) -> float:
-    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *([smhd]?)", text.strip())
+    match = _LENGTH.fullmatch(text.strip())
     if match is None or float(match[1]) == 0:
         raise typer.BadParameter("give a length of time such as 90s, 30m, 8h or 7d")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def moment(text: str, option: str, *, needs_zone: bool = False) -> float:
+    """A date, a time, or an age such as 7d, in seconds since the epoch. With no zone, a time is in UTC."""
+    if (age := _LENGTH.fullmatch(text.strip())) and age[2]:  # without a unit, 20270131 is a date
+        return max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
+    try:
+        given = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InvalidValue(
+            f"{option} is not a time; write it like 2027-01-31T09:00+01:00, or as an age such as 30m, 8h or 7d"
+        ) from None
+    if given.tzinfo is None and needs_zone:
+        raise InvalidValue(f"{option} has no time zone; end it with Z or an offset, like 2027-01-31T09:00Z")
+    return (given if given.tzinfo else given.replace(tzinfo=UTC)).timestamp()
 
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]

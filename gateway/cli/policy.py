@@ -6,25 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli import common, policy_decisions, policy_eval, policy_replay
+from gateway.cli import common, policy_decisions, policy_eval, policy_replay, policy_upgrade
 from gateway.cli.common import REFUSED, Config, Json, say
-from gateway.cli.policy_common import counted, policy_settings, refusing_broken, show_problems
+from gateway.cli.policy_common import Folder, counted, policy_settings, refusing_broken, show_problems
 from gateway.model.errors import InvalidValue
 
 if TYPE_CHECKING:
     from gateway.policy.tooling.tools import BundleInfo, SuiteResult
 
-app = common.group("Check, test, explain, replay and ship policies.")
+app = common.group("Check, test, explain, replay, upgrade and ship policies.")
 
-Folder = Annotated[
-    Path | None, typer.Option("--policy", metavar="DIR", help="A policy folder. Default: the configured one.")
-]
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `gateway policy build` wrote.")]
 
 
 @app.command()
 def check(folder: Folder = None, config: Config = None, as_json: Json = False) -> None:
-    """Compile strictly, typed against the input's schema, and check data.json."""
+    """Compile strictly, typed against the input's schema, and look for rules and data that would not work."""
     from gateway.policy.tooling import tools
 
     settings = policy_settings(config, required=folder is None)
@@ -75,6 +72,7 @@ app.command("eval")(policy_eval.evaluate)
 app.command()(policy_decisions.decisions)
 app.command()(policy_decisions.explain)
 app.command()(policy_replay.replay)
+app.command()(policy_upgrade.upgrade)
 
 
 @app.command()

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,7 @@ import typer
 
 from gateway.cli import common
 from gateway.cli.common import REFUSED, say
-from gateway.model.errors import InvalidValue, Reason
+from gateway.model.errors import Reason
 
 if TYPE_CHECKING:
     from gateway.model.events import Event
@@ -20,6 +19,9 @@ if TYPE_CHECKING:
     from gateway.policy.settings import PolicySettings
     from gateway.policy.tooling.offline import Result
 
+Folder = Annotated[
+    Path | None, typer.Option("--policy", metavar="DIR", help="A policy folder. Default: the configured one.")
+]
 Candidate = Annotated[
     Path | None, typer.Option("--policy", metavar="DIR", help="A policy folder or bundle. Default: the configured one.")
 ]
@@ -44,12 +46,15 @@ def candidate(path: Path | None, settings: "PolicySettings") -> "Policy":
     return tools.served(settings) if path is None else tools.load(path)
 
 
-def moment(text: str, option: str) -> float:
-    try:
-        time = datetime.fromisoformat(text.strip())
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
-        raise InvalidValue(f"{option} is not a time; write it like 2027-01-31 or 2027-01-31T09:00+01:00") from None
+def enforceable_candidate(path: Path | None, settings: "PolicySettings") -> "Policy":
+    """A trial must not pass over what the gateway would refuse to load."""
+    from gateway.policy.programs import find_opa
+    from gateway.policy.runtime.unenforced import require_enforceable
+    from gateway.policy.tooling.offline import calls_out
+
+    policy = candidate(path, settings)
+    require_enforceable(find_opa(settings), policy, calls_out(policy))
+    return policy
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,10 +8,10 @@ import typer
 
 from gateway.cli import common
 from gateway.cli.common import REFUSED, Config, Json
+from gateway.cli.options import moment
 from gateway.cli.policy_common import (
     Candidate,
-    candidate,
-    moment,
+    enforceable_candidate,
     policy_settings,
     refusals,
     refusing_broken,
@@ -50,7 +50,9 @@ def evaluate(
     proof_key: common.ProofKey = None,
     proof_certificate: common.ProofCertificate = None,
     source: Annotated[str, _on_task("--source", "ADDRESS", "The caller's IP address.")] = "local",
-    at: Annotated[str | None, _on_task("--at", "TIME", "Such as 2027-01-31T09:00Z. Default: now.")] = None,
+    at: Annotated[
+        str | None, _on_task("--at", "TIME", "Such as 2027-01-31T09:00Z, or 2h for two hours ago. Default: now.")
+    ] = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
@@ -112,7 +114,7 @@ def _rehearse(
 def _ask(folder: Path | None, settings: "PolicySettings", documents: list[dict[str, Any]], as_json: bool) -> None:
     from gateway.policy.tooling.offline import OfflinePolicy
 
-    policy = candidate(folder, settings)
+    policy = enforceable_candidate(folder, settings)
     with OfflinePolicy(policy, settings) as opa:
         for document in documents:
             if not (result := opa.decide(document).as_recorded())["allow"]:

@@ -8,14 +8,14 @@ import typer
 
 from gateway.cli import common
 from gateway.cli.common import REFUSED, Config, Json, say
+from gateway.cli.options import moment
 from gateway.cli.policy_common import (
     AnyTenant,
     Candidate,
     OfTask,
-    candidate,
     counted,
     described,
-    moment,
+    enforceable_candidate,
     refusing_broken,
     who,
 )
@@ -38,7 +38,7 @@ _CHANGES = ("now_denied", "now_allowed", "other_terms", "fails")
 
 def replay(
     folder: Candidate = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-01-31. Default: all.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-01-31 or 7d. Default: all.")] = None,
     task: OfTask = None,
     tenant: AnyTenant = None,
     fail_on_change: Annotated[bool, typer.Option("--fail-on-change", help="Exit 1 if any would change.")] = False,
@@ -54,7 +54,10 @@ def replay(
     with common.open_service(config) as service, refusing_broken(as_json, folder):
         context, settings = service.context, service.context.settings.policy
         logs = [decision_log.DecisionLog(context, name) for name in decision_log.tenant_names(context, tenant)]
-        with OfflinePolicy(candidate(folder, settings), settings) as opa, common.progress("Replaying") as show:
+        with (
+            OfflinePolicy(enforceable_candidate(folder, settings), settings) as opa,
+            common.progress("Replaying") as show,
+        ):
             every = (one for log in logs for one in replaying.replay(log, opa, task=task, since=earliest))
             (_stream_json if as_json else _stream_text)(_noteworthy(every, counts, show))
     counts["damaged"] += sum(log.forged for log in logs)

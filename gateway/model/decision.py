@@ -1,11 +1,14 @@
 """What the policy answers."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from gateway.model.errors import Reason
 from gateway.model.escrow import EscrowTerms
+
+Count = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
+"""To Rego, 1.0 is 1, and OPA answers with whichever the policy's author wrote."""
 
 
 class ActionNeeds(BaseModel):
@@ -14,8 +17,8 @@ class ActionNeeds(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
     scopes: list[str]
-    approvals_required: int
-    approvals_valid: int
+    approvals_required: Count
+    approvals_valid: Count
     why: list[str] = []
     signed_approvals: bool | None = None
 
@@ -44,7 +47,7 @@ class Decision(BaseModel):
     """Whether only an operator may settle this effect if its outcome is lost."""
     idempotent: bool = False
     """Whether this effect may be started again under its key, on the approvals that its first start spent."""
-    signed_approvals: int | None = Field(None, ge=0, le=2**31)
+    signed_approvals: Count | None = Field(None, ge=0, le=2**31)
     """How many people's signed approvals this effect needed. The verifier holds its start to that."""
     audience: str | None = Field(None, min_length=1, max_length=200)
     """Whom this effect's grant is for, in place of `grants.audience`."""

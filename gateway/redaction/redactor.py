@@ -7,14 +7,15 @@ from importlib import resources
 from typing import Any
 
 from gateway.model.errors import InvalidValue
-from gateway.redaction import custom, embedded, names, paths, siblings
+from gateway.redaction import custom, embedded, names, paths, personal, siblings
 from gateway.redaction.engine import MIB, Work, any_of, compiled
 from gateway.redaction.scanner import Scanner
 from gateway.redaction.screen import Screen
-from gateway.redaction.settings import RedactionSettings
+from gateway.redaction.settings import Exemption, RedactionSettings
 from gateway.redaction.walk import Keep, Place, Walk
 
 _FINDINGS_IN_A_REFUSAL = 10
+_ARGUMENTS = ("action.arguments", "record.next_actions[*].arguments")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Redactor:
     def __init__(self, settings: RedactionSettings | None = None) -> None:
         self._settings = settings = settings or RedactionSettings()
         self._scanner = scanner = Scanner(settings)
-        self._exemptions = tuple(paths.parse_exemption(entry, scanner.kinds) for entry in settings.exempt)
+        exempt = [*settings.exempt, *_recipients(settings)]
+        self._exemptions = tuple(paths.parse_exemption(entry, scanner.kinds) for entry in exempt)
         self._own_names = [(custom.name_ending(rule), custom.meaning(rule)) for rule in settings.rules if rule.keys]
         patterns = [compiled(any_of([*scanner.hints, siblings.HINT]))]
         patterns += [compiled(detector.hint, True) for detector in scanner.custom]
@@ -76,6 +78,12 @@ class Redactor:
             if pattern.search(name[-names.LONGEST :]):
                 return meaning
         return names.meaning(name)
+
+
+def _recipients(settings: RedactionSettings) -> list[Exemption]:
+    """Optional personal data stays in an action's arguments: policy and approvers must see whom it is for."""
+    kinds = [shape.kind for group in settings.optional for shape in personal.OPTIONAL_SHAPES[group]]
+    return [Exemption(path=path, kinds=kinds) for path in _ARGUMENTS if kinds]
 
 
 def _refusal(findings: list[Finding]) -> InvalidValue:

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from gateway import Denied
 from gateway.cli import app
 from gateway.policy.tooling.tools import default_policy_folder
+from tests.compatibility.released import RELEASE
 
 COOKBOOK = Path(__file__).parents[2] / "examples" / "policies"
 PAYMENT = {"name": "payments.send", "arguments": {"amount": 500, "currency": "EUR"}}
@@ -36,6 +37,11 @@ def default_policy(folder, *, tests=False, actions=None, **rules):
     for name, rego in rules.items():
         (folder / f"{name}.rego").write_text(rego)
     return folder
+
+
+def released_policy(folder):
+    """A copy of the default policy of 3c72d10, without its tests."""
+    return shutil.copytree(RELEASE / "init" / "policies", folder, ignore=shutil.ignore_patterns("*_test.rego"))
 
 
 def deny_if(condition, package="gateway.resume"):

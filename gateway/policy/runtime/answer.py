@@ -10,7 +10,7 @@ from gateway.model.decision import Decision
 from gateway.model.errors import PolicyUnavailable, Reason
 
 REVISION = re.compile(r"(0|[1-9][0-9]{0,17})\.([0-9a-f]{64})")
-_CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MEMBERS = tuple(name for name in Decision.model_fields if name != "policy")
 
 
@@ -57,7 +57,7 @@ def failure_in(body: bytes) -> str:
         problem = json.loads(body)
         error = (problem.get("errors") or [problem])[0]
         code, location = error["code"], error.get("location") or {}
-        if not _CODE.fullmatch(code):
+        if not CODE.fullmatch(code):
             return ""
         file, line = location.get("file"), location.get("row")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -73,8 +73,8 @@ def _reasons(reasons: Any) -> list[Reason]:
     for reason in reasons:
         if not (isinstance(reason, dict) and all(isinstance(reason.get(name), str) for name in ("code", "message"))):
             raise _malformed("each reason must be an object whose code and message are strings")
-        if not _CODE.fullmatch(reason["code"]):
-            raise _malformed(f"a reason's code must match {_CODE.pattern}")
+        if not CODE.fullmatch(reason["code"]):
+            raise _malformed(f"a reason's code must match {CODE.pattern}")
     return [Reason(reason["code"], reason["message"]) for reason in reasons]
 
 

@@ -66,6 +66,12 @@ class Workspace:
     def capabilities(self, allow_http: bool) -> tuple[str, str]:
         return "--capabilities", self.beside("capabilities.json", _capabilities(self.opa, allow_http))
 
+    def result_kinds(self) -> dict[str, str]:
+        """The type that each built-in function returns, where it is always the same."""
+        builtins = json.loads(_capabilities(self.opa, False))["builtins"]
+        kinds = {builtin["name"]: builtin["decl"].get("result", {}).get("type", "any") for builtin in builtins}
+        return {name: kind for name, kind in kinds.items() if kind != "any"}
+
     def check(self, allow_http: bool, *options: str) -> list[Problem]:
         command = "check", "--format=json", *self.capabilities(allow_http), *options
         as_bundle = self.run(*command, "--bundle", ".")

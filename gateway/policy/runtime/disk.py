@@ -24,6 +24,10 @@ FileStamp = tuple[int, int, int, int]
 """Change time, modification time, size and inode."""
 Listing = dict[str, FileStamp]
 
+UPGRADING = "upgrade-in-progress.rego"
+"""It is there while `gateway policy upgrade` writes. It does not compile, so older releases refuse the folder too."""
+
+_LONGEST_UPGRADE_SECONDS = 5
 _COARSEST_CLOCK_NS = 2_000_000_000
 _OTHER_DATA = ("data.json", "data.yaml", "data.yml")
 
@@ -64,7 +68,7 @@ def watch_file(path: Path) -> Watch:
 
 
 def watch_folder(folder: Path, wanted: Callable[[str], bool] = is_served) -> Watch:
-    return Watch(folder, lambda: _list_folder(folder, wanted))
+    return Watch(folder, lambda: _list_between_upgrades(folder, wanted))
 
 
 def policy_from(raw: Mapping[str, bytes], version: int | None = None) -> Policy:
@@ -91,7 +95,24 @@ def write_whole(path: Path, content: bytes) -> None:
     sync_folder(path.parent)
 
 
-def _list_folder(folder: Path, wanted: Callable[[str], bool]) -> Listing:
+def _list_between_upgrades(folder: Path, wanted: Callable[[str], bool]) -> Listing:
+    """Wait for an upgrade that is under way. One that stopped half-way leaves the folder refused."""
+    deadline = time.monotonic() + _LONGEST_UPGRADE_SECONDS
+    while True:
+        try:
+            listing = list_folder(folder, wanted)
+        except FileNotFoundError:  # a file that was removed as it was listed
+            listing = list_folder(folder, wanted)
+        if UPGRADING not in listing:
+            return listing
+        began = listing[UPGRADING][1] / 1e9
+        if time.time() - began > _LONGEST_UPGRADE_SECONDS or time.monotonic() > deadline:
+            message = "an upgrade of this folder has not finished; run `gateway policy upgrade` again"
+            raise BrokenPolicy(Problem("upgrading", message, UPGRADING))
+        time.sleep(0.02)
+
+
+def list_folder(folder: Path, wanted: Callable[[str], bool]) -> Listing:
     listing: Listing = {}
     pending = [(str(folder), "")]
     visited = 0

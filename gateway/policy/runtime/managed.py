@@ -14,10 +14,10 @@ from gateway.model.errors import ConfigurationError, PolicyUnavailable
 from gateway.policy.programs import find_opa
 from gateway.policy.runtime.answer import decision_in, policy_named_in
 from gateway.policy.runtime.child import Child
-from gateway.policy.runtime.compiler import require_servable
 from gateway.policy.runtime.files import BrokenPolicy, Policy
 from gateway.policy.runtime.history import History
 from gateway.policy.runtime.sources import BundleSource, FolderSource
+from gateway.policy.runtime.unenforced import require_enforceable
 from gateway.policy.settings import PolicySettings
 
 log = logging.getLogger("gateway.policy")
@@ -108,7 +108,7 @@ class ManagedOpa:
                     self._source.refuse(policy, error)  # the next round raises, or gets the last good bundle
 
     def _switch_to(self, policy: Policy) -> None:
-        require_servable(self._opa, policy, bool(self._settings.allow_network))
+        require_enforceable(self._opa, policy, bool(self._settings.allow_network))
         child = Child(self._opa, policy, self._settings)
         try:
             self._source.accept(policy)

@@ -1,65 +1,84 @@
-"""Mistakes that compile: a rule that nothing asks for, a helper's name used twice, and unsound data."""
+"""Mistakes that compile. Most would let through what their author meant to stop."""
 
 import json
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from gateway.policy.runtime.compiler import Workspace, printable, problems_in
+from gateway.policy.runtime.compiler import Workspace, printable
 from gateway.policy.runtime.files import DATA, Policy, Problem
+from gateway.policy.runtime.syntax import DECISION, Program, Ref, Rule, dotted, parse
+from gateway.policy.runtime.unenforced import RULES, unenforced
+from gateway.policy.tooling import lint_data
+from gateway.policy.tooling.lint_choices import impossible
+from gateway.policy.tooling.lint_shapes import FORMS, misshapen
+from gateway.policy.tooling.values import Values
 
-_PACKAGE = re.compile(r"^package\s+([\w.]+)\s*(?:#.*)?$", re.MULTILINE)
-_DENY = re.compile(r"^deny\b", re.MULTILINE)
-_HELPER = re.compile(r"^(?:default\s+)?(_\w+)", re.MULTILINE)
+_DATA_CHECK: Ref = ("data", "gateway", "data_check", "problems")
+_VERDICTS = {
+    *("allow", "deny", "denies", "denied", "denial", "denials", "violation", "violations", "warn", "warning"),
+    *("warnings", "withhold", "permit", "forbid", "block", "reject", "refuse"),
+}
+"""How other tools, and slips of memory, begin the name of a rule that decides."""
 
 
 def slips(work: Workspace, policy: Policy, allow_http: bool) -> list[Problem]:
-    return _unasked(work, policy) + _shared_helpers(policy) + _unsound_data(work, allow_http)
+    program, data = parse(work.opa, policy.files), json.loads(policy.files.get(DATA, b"{}"))
+    values = Values(program, data, work.result_kinds())
+    problems = [
+        *unenforced(program, policy),
+        *_unasked(program),
+        *_shared_helpers(program),
+        *misshapen(program, values),
+        *impossible(values),
+        *lint_data.dangling(program, values, data),
+        *lint_data.misspelt_members(program, policy, data),
+        *lint_data.decimal_counts(policy),
+        *lint_data.unsound(work, policy, allow_http),
+    ]
+    return list(dict.fromkeys(replace(problem, message=printable(problem.message)) for problem in problems))
 
 
-def _unasked(work: Workspace, policy: Policy) -> list[Problem]:
-    """A `deny` in a misspelt package would never refuse anything, and an older policy would pass over `escrow`."""
-    done = work.run("deps", "--format=json", "--bundle", ".", "data.gateway.decision")
-    if done.returncode:
-        return problems_in(done.stderr)
-    asked = {".".join(str(part["value"]) for part in ref[1:]) for ref in json.loads(done.stdout).get("virtual", ())}
-    packages = ", ".join(sorted(rule.removesuffix(".deny") for rule in asked if rule.endswith(".deny")))
-    problems = []
-    for name, text, package in _modules(policy):
-        if _DENY.search(text) and f"{package[1]}.deny" not in asked:
-            message = f"no decision asks for `deny` in the package {package[1]}; use one of: {packages}"
-            problems.append(Problem("unasked", message, name, _line(package)))
-    read = {ref[1]["value"] for ref in json.loads(done.stdout).get("base", ()) if len(ref) > 1}
-    if "escrow" not in read and json.loads(policy.files.get(DATA, b"{}")).get("escrow"):
-        message = "no rule reads `escrow`, so it is off; take this release's default policy, which has escrow.rego"
-        problems.append(Problem("unasked", message, DATA))
-    return problems
+def _unasked(program: Program) -> Iterator[Problem]:
+    """Rules that were written to decide something, and that no decision reads."""
+    reached = program.reached_from(DECISION, _DATA_CHECK)
+    helpers = {other for rule in program.rules for ref in rule.reads for other in program.rules_at(ref)}
+    for rule in program.rules:
+        name, package = rule.name, dotted(rule.fixed_path[1:-1])
+        in_gateway = rule.path[1] == "gateway"
+        if rule in reached or (name in RULES and in_gateway):  # `unenforced` reports those
+            continue
+        if name in FORMS:
+            homes = RULES.get(name) or sorted({dotted(one.fixed_path[1:-1]) for one in reached if one.name == name})
+            message = f"no decision asks for `{name}` in the package {package}; use one of: {', '.join(homes)}"
+            yield Problem("unasked", message, rule.module.file, rule.module.package_line)
+        elif _is_verdict(rule) or (in_gateway and rule not in helpers and _looks_meant_to_act(rule)):
+            message = (
+                f"no decision reads `{name}` in the package {package}, so it has no effect; a call is allowed unless "
+                f"a rule says `deny contains {FORMS['deny']}`, so write it that way, use it in such a rule, or remove it"
+            )
+            yield Problem("unasked", message, rule.module.file, rule.line)
 
 
-def _shared_helpers(policy: Policy) -> list[Problem]:
+def _is_verdict(rule: Rule) -> bool:
+    first_words = {
+        str(step).lower().strip("_").partition("_")[0] for step in rule.fixed_path[len(rule.module.package) :]
+    }
+    return "args" not in rule.node["head"] and not first_words.isdisjoint(_VERDICTS)
+
+
+def _looks_meant_to_act(rule: Rule) -> bool:
+    """A spare function, constant, private helper or test does no harm."""
+    head = rule.node["head"]
+    is_constant = "value" in head and not rule.reads
+    return not ("args" in head or is_constant or rule.name.startswith(("_", "test_", "todo_test_")))
+
+
+def _shared_helpers(program: Program) -> Iterator[Problem]:
     """Rego joins rules of one name with "or", so a new `_fresh` would widen the default policy's."""
-    first_in: dict[tuple[str, str], str] = {}
-    problems: dict[tuple[str, str], Problem] = {}
-    for name, text, package in _modules(policy):
-        for helper in _HELPER.finditer(text):
-            if (other := first_in.setdefault((package[1], helper[1]), name)) != name:
-                message = f"{other} also defines {helper[1]}, and the two would merge; rename the one that you added"
-                problems.setdefault((name, helper[1]), Problem("shared_helper", message, name, _line(helper)))
-    return list(problems.values())
-
-
-def _modules(policy: Policy) -> Iterator[tuple[str, str, re.Match[str]]]:
-    for name, content in sorted(policy.files.items()):
-        if name.endswith(".rego") and (package := _PACKAGE.search(content.decode())):
-            yield name, package.string, package
-
-
-def _line(match: re.Match[str]) -> int:
-    return match.string.count("\n", 0, match.start()) + 1
-
-
-def _unsound_data(work: Workspace, allow_http: bool) -> list[Problem]:
-    query = "[problem.message | some problem in data.gateway.data_check.problems]"
-    done = work.run("eval", "--format=raw", *work.capabilities(allow_http), "--bundle", ".", query)
-    if done.returncode:
-        return problems_in(done.stderr or done.stdout)
-    return [Problem("data", printable(str(message)), DATA) for message in json.loads(done.stdout)]
+    files: dict[Ref, list[str]] = {}
+    for rule in program.rules:
+        if rule.name.startswith("_") and rule.module.file not in (seen := files.setdefault(rule.fixed_path, [])):
+            seen.append(rule.module.file)
+            if len(seen) > 1:
+                message = f"{seen[0]} also defines {rule.name}, and the two would merge; rename the one that you added"
+                yield Problem("shared_helper", message, rule.module.file, rule.line)

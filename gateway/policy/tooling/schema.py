@@ -1,7 +1,11 @@
-"""Fit the input's JSON Schema to OPA's type checker."""
+"""The input's JSON Schema: fitted to OPA's type checker, and looked up by field."""
 
+import functools
 import json
 from typing import Any
+
+from gateway.policy.runtime.defaults import default_files
+from gateway.policy.runtime.syntax import Ref
 
 SCHEMA = "schemas/input.json"
 _NULL = {"type": "null"}
@@ -10,6 +14,22 @@ _NULL = {"type": "null"}
 def for_type_checking(schema: bytes) -> bytes:
     """OPA takes "this or null" for "anything", which would hide every misspelling below an optional field."""
     return json.dumps(_without_null(json.loads(schema))).encode()
+
+
+def field_at(path: Ref) -> dict[str, Any]:
+    """What this release sends at a path of the input, whatever a folder's own schema says. Empty if it is not known."""
+    schema = node = _shipped()
+    for step in path[1:]:
+        others = node.get("additionalProperties")
+        node = node.get("properties", {}).get(step) or node.get("items") or (others if isinstance(others, dict) else {})
+        if "$ref" in node:
+            node = schema["definitions"][node["$ref"].rpartition("/")[2]]
+    return node
+
+
+@functools.cache
+def _shipped() -> dict[str, Any]:
+    return dict(_without_null(json.loads(default_files()[SCHEMA])))
 
 
 def _without_null(node: Any) -> Any:

@@ -23,12 +23,13 @@ from gateway.policy.runtime.compiler import (
     printable,
     problem_from,
     problems_in,
-    require_servable,
     workspace,
 )
+from gateway.policy.runtime.defaults import default_policy_folder as default_policy_folder
 from gateway.policy.runtime.disk import policy_from, read_policy, watch_file, watch_folder, write_whole
 from gateway.policy.runtime.files import DATA, BrokenPolicy, Policy, Problem, clean, is_served, pack
 from gateway.policy.runtime.sources import BundleSource
+from gateway.policy.runtime.unenforced import require_enforceable
 from gateway.policy.runtime.versions import KeptVersions, older
 from gateway.policy.settings import PolicySettings
 from gateway.policy.tooling.lint import slips
@@ -87,16 +88,9 @@ class BundleInfo:
     signed: bool
 
 
-def default_policy_folder() -> Path:
-    """The default policy: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parents[2]
-    shipped = package / "default_policies"
-    return shipped if shipped.is_dir() else package.parent / "policies"
-
-
 def check(folder: Path, settings: PolicySettings | None = None) -> CheckResult:
     """Compile strictly, typed against the input's schema, and make sure that the gateway would serve the result."""
-    _require_folder(folder)
+    require_folder(folder)
     opa, allow_http = find_opa(settings), _allows_http(settings)
     try:
         policy, files, schema = _read_with_tests(folder)
@@ -117,7 +111,7 @@ def check(folder: Path, settings: PolicySettings | None = None) -> CheckResult:
 
 def test(folder: Path, settings: PolicySettings | None = None) -> SuiteResult:  # noqa: PT028 (not a pytest test)
     """Run the folder's Rego tests. A folder in which none runs does not pass."""
-    _require_folder(folder)
+    require_folder(folder)
     opa, allow_http = find_opa(settings), _allows_http(settings)
     try:
         _, files, _ = _read_with_tests(folder)
@@ -157,7 +151,7 @@ def sign(bundle: Path, key: Path, out: Path | None = None, settings: PolicySetti
 def verify(bundle: Path, keys: Sequence[Path], settings: PolicySettings | None = None) -> BundleInfo:
     """Raise `BrokenPolicy` unless one of `keys` (PEM public keys) signed the bundle and it compiles."""
     policy = bundles.open_bundle(_read_bundle(bundle), [bundles.load_public_key(key) for key in keys])
-    require_servable(find_opa(settings), policy, _allows_http(settings))
+    require_enforceable(find_opa(settings), policy, _allows_http(settings))
     return _info(bundle, policy, signed=True)
 
 
@@ -177,11 +171,11 @@ def activate(bundle: Path, settings: PolicySettings) -> BundleInfo:
     opa, allow_http, in_place = find_opa(settings), _allows_http(settings), None
     with suppress(BrokenPolicy):  # one that is in place counts even before its first decision
         waiting = served(settings)
-        require_servable(opa, waiting, allow_http)
+        require_enforceable(opa, waiting, allow_http)
         in_place = waiting
     if in_place and in_place.version and version <= in_place.version and policy != in_place:
         raise older(version, in_place.version)
-    require_servable(opa, policy, allow_http)
+    require_enforceable(opa, policy, allow_http)
     write_whole(settings.bundle, policy.archive)
     return _info(settings.bundle, policy, signed=keys is not None)
 
@@ -195,7 +189,7 @@ def load(path: Path) -> Policy:
     """A folder, or a bundle whose signature is not looked at."""
     if path.is_file():
         return bundles.open_bundle(_read_bundle(path), None)
-    _require_folder(path)
+    require_folder(path)
     return read_policy(path)
 
 
@@ -210,7 +204,7 @@ def _allows_http(settings: PolicySettings | None) -> bool:
     return bool(settings and settings.allow_network)
 
 
-def _require_folder(folder: Path) -> None:
+def require_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise ConfigurationError(f"{folder} is not a folder; name the one that holds the .rego files")
 

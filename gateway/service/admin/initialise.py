@@ -5,7 +5,8 @@ from importlib import resources
 from pathlib import Path
 
 from gateway.model.errors import ConfigurationError
-from gateway.policy.tooling.tools import default_policy_folder
+from gateway.policy.runtime.defaults import default_policy_folder
+from gateway.policy.tooling import origin
 from gateway.sealing.keyring.keyring import Keyring
 from gateway.settings import FILE_NAME, Settings, load_settings
 from gateway.storage.database import migrate
@@ -25,6 +26,7 @@ def initialise(folder: Path) -> list[Path]:
         policies = settings.policy.folder
         if not policies.exists() or not any(policies.iterdir()):
             shutil.copytree(default_policy_folder(), policies, copy_function=shutil.copyfile, dirs_exist_ok=True)
+            (policies / origin.RECORD).write_bytes(origin.recorded(origin.current()))
             made.append(policies)
         private = [path for path in (settings.keys.folder, settings.folder / "data") if not path.exists()]
         made += _keys_and_database(settings)
