@@ -50,9 +50,7 @@ def evaluate(
     proof_key: common.ProofKey = None,
     proof_certificate: common.ProofCertificate = None,
     source: Annotated[str, _on_task("--source", "ADDRESS", "The caller's IP address.")] = "local",
-    at: Annotated[
-        str | None, _on_task("--at", "TIME", "Such as 2027-01-31T09:00Z, or 2h for two hours ago. Default: now.")
-    ] = None,
+    at: Annotated[str | None, _on_task("--at", "TIME", "Such as 2027-01-31T09:00Z or 2h (ago). Default: now.")] = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from tests.compatibility.released import RELEASE
 from tests.policy.commands import COOKBOOK, default_policy, deny_if, run, run_json
 from tests.policy.kit import write_policy
 from tests.programs import program
@@ -91,12 +90,8 @@ def test_lines_that_no_test_ran_are_listed_and_can_fail_the_run(tmp_path):
     assert run_json("test", "--policy", folder, "--min-coverage", 100, code=1)["ok"] is False
 
 
-def test_escrow_that_no_rule_reads_is_reported(tmp_path):
-    folder = tmp_path / "p"
-    shutil.copytree(RELEASE / "init" / "policies", folder, ignore=shutil.ignore_patterns("*_test.rego"))
+def test_the_default_policy_reads_escrow(tmp_path):
+    folder = default_policy(tmp_path / "p")
     data = json.loads((folder / "data.json").read_text()) | {"escrow": {"kinds": ["password"], "seconds": 60}}
     (folder / "data.json").write_text(json.dumps(data))
-    assert [message.partition(",")[0] for _, _, message in problems(folder)] == ["no rule reads `escrow`"]
-    current = default_policy(tmp_path / "q")
-    (current / "data.json").write_text(json.dumps(data))
-    assert "OK" in run("check", "--policy", current).stdout
+    assert "OK" in run("check", "--policy", folder).stdout

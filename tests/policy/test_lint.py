@@ -55,6 +55,7 @@ SLIPS = {
     "role_loop": (deny_if('{\nsome role in input.caller.roles\nrole == "Operator"\n}'), 5, 'mean "operator"?'),
     "role_call": (deny_if('_has("boss")\n_has(role) if input.caller.roles[_] == role'), 3, 'never "boss"'),
     "role_set": (deny_if('{"root"} & {r | some r in input.caller.roles} != set()'), 3, 'never "root"'),
+    "role_data": (deny_if("input.caller.roles[_] in data.bosses"), 3, "in data.json, but input.caller.roles"),
     "operation": (deny_if('input.operation in {"resume", "aprove"}'), 3, 'did you mean "approve"?'),
     "table": (deny_if('{"export_all": true}[input.operation]'), 3, 'never "export_all"'),
     "status": (deny_if('input.task.status != "pasued"'), 3, 'did you mean "paused"?'),
@@ -73,7 +74,14 @@ SOUND = {
     "groups": deny_if('"admin" in input.caller.groups'),
     "shadow": rules(f'deny contains {REASON} if {{\nsome scopes in [{{"a": 1}}]\nscopes.a == 2\n}}', "gateway.resume"),
 }
-DATA = {"blocked_tenants": [], "limits": {"eur": 1}, "freeze": None, "teams": [{"frozen": False}], "budget": {"a": 1}}
+DATA = {
+    "blocked_tenants": [],
+    "limits": {"eur": 1},
+    "freeze": None,
+    "bosses": ["boss"],
+    "teams": [{"frozen": False}],
+    "budget": {"a": 1},
+}
 
 
 @pytest.fixture(scope="module")

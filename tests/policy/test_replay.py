@@ -33,6 +33,7 @@ def test_the_same_policy_changes_nothing_across_pages(gateway, monkeypatch):
     assert replay(gateway, "--fail-on-change") == ([], {"same": 6})
     assert replay(gateway, "--task", "pays") == ([], {"same": 2})
     assert replay(gateway, "--since", "2100-01-01") == ([], {})
+    assert replay(gateway, "--since", "7d") == ([], {"same": 6})
 
 
 def test_flips_and_changed_terms_are_listed(gateway, tmp_path):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from gateway.model.errors import ConfigurationError
+from gateway.policy.runtime import defaults
 from gateway.policy.settings import PolicySettings
 from gateway.policy.tooling import tools
 from tests.policy.kit import add_rule, web_server
@@ -107,7 +108,7 @@ def test_tests_do_not_reach_the_network(folder):
 
 
 def test_default_folder_is_the_wheels_copy_or_else_the_checkouts(tmp_path, monkeypatch):
-    monkeypatch.setattr(tools, "__file__", str(tmp_path / "gateway/policy/tooling/tools.py"))
+    monkeypatch.setattr(defaults, "__file__", str(tmp_path / "gateway/policy/runtime/defaults.py"))
     assert tools.default_policy_folder() == tmp_path / "policies"
     (tmp_path / "gateway/default_policies").mkdir(parents=True)
     assert tools.default_policy_folder() == tmp_path / "gateway/default_policies"

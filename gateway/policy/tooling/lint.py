@@ -54,7 +54,7 @@ def _unasked(program: Program) -> Iterator[Problem]:
         elif _is_verdict(rule) or (in_gateway and rule not in helpers and _looks_meant_to_act(rule)):
             message = (
                 f"no decision reads `{name}` in the package {package}, so it has no effect; a call is allowed unless "
-                f"a rule says `deny contains {FORMS['deny']}`, so write it that way, use it in such a rule, or remove it"
+                f"a rule says `deny contains {FORMS['deny']}`, so write it that way, use it in one, or remove it"
             )
             yield Problem("unasked", message, rule.module.file, rule.line)
 

@@ -29,6 +29,8 @@ def impossible(values: Values) -> Iterator[Problem]:
                     if field == _ROLES and not close:
                         remedy += ". Your provider's own names are in input.caller.groups or input.caller.claims"
                     message = f"{dotted(field)} is never {json.dumps(value.text, ensure_ascii=False)}; {remedy}"
+                    if value.place is None:
+                        message = f"this compares with a value in data.json, but {message}"
                     yield Problem("impossible", message, *(value.place or (rule.module.file, line_of(node))))
 
 

@@ -20,16 +20,25 @@ FORMS = {
 
 _OF_A_REASON = {"code": "string", "message": "string"}
 _OF_A_REQUIREMENT = {"digest": "string", "approvals": "number"}
+_COLLECTIONS = ("set", "array", "unknown")
 _Fault = tuple[Value, str]
 
 
 def misshapen(program: Program, values: Values) -> Iterator[Problem]:
-    for rule in program.rules:
-        if rule.name in FORMS and _is_collected(rule, program, values):
-            for value, fault in _faults(rule, program, values):
-                file, line = value.place if value.place and value.place[0] == rule.module.file else (None, None)
-                message = f"`{rule.name}` {fault}; write it like: {rule.name} contains {FORMS[rule.name]} if ..."
-                yield Problem("shape", message, file or rule.module.file, line or rule.line)
+    collected = [rule for rule in program.rules if rule.name in FORMS and _is_collected(rule, program, values)]
+    for rule in collected:
+        # What one of them passes on from another is reported there.
+        sources = {other for ref in rule.reads for other in program.rules_at(ref) if other.path != rule.path}
+        passed_on = {member for other in sources.intersection(collected) for member in _members(other, values)}
+        for value, fault in _faults(rule, program, values, passed_on):
+            line = value.place[1] if value.place and value.place[0] == rule.module.file else rule.line
+            message = f"`{rule.name}` {fault}; write it like: {rule.name} contains {FORMS[rule.name]} if ..."
+            yield Problem("shape", message, rule.module.file, line)
+
+
+def _members(rule: Rule, values: Values) -> list[Value]:
+    collections = [value for value in values.given_by(rule, "value") if _kind(value) in _COLLECTIONS]
+    return values.given_by(rule, "key") + values.members(collections)
 
 
 def _readers(rule: Rule, program: Program) -> list[Rule]:
@@ -49,16 +58,16 @@ def _is_collected(rule: Rule, program: Program, values: Values) -> bool:
     )
 
 
-def _faults(rule: Rule, program: Program, values: Values) -> Iterator[_Fault]:
+def _faults(rule: Rule, program: Program, values: Values, passed_on: set[Value]) -> Iterator[_Fault]:
     if rule.path != rule.fixed_path:
         yield Value(), "is an object here, and must be a set"
         return
-    whole = values.given_by(rule, "value")
-    collections = [value for value in whole if _kind(value) in ("set", "array", "unknown")]
-    yield from (
-        (value, f"is {_a(_kind(value))} here, and must be a set") for value in whole if value not in collections
-    )
-    for member in values.given_by(rule, "key") + values.members(collections):
+    for value in values.given_by(rule, "value"):
+        if _kind(value) not in _COLLECTIONS:
+            yield value, f"is {_a(_kind(value))} here, and must be a set"
+    for member in _members(rule, values):
+        if member in passed_on:
+            continue
         wanted = "string" if rule.name == "withhold" else "object"
         if _kind(member) not in (wanted, "unknown"):
             yield member, f"gets {_a(_kind(member))}, and needs {_a(wanted)}"

@@ -49,8 +49,10 @@ class Value:
         return self.term["value"] if self.term and self.term["type"] == "string" else None
 
     @property
-    def place(self) -> tuple[str, int | None] | None:
-        return (self.scope.module.file, line_of(self.term)) if self.term and self.scope else None
+    def place(self) -> tuple[str, int] | None:
+        """The file and line, if it is written out in Rego."""
+        line = line_of(self.term) if self.term else None
+        return (self.scope.module.file, line) if line and self.scope else None
 
 
 class Values:
@@ -126,8 +128,8 @@ class Values:
                 function, index = term["value"]
                 calls = [(given[index], where) for given, where in self._calls[function] if index < len(given)]
                 return [value for argument, where in calls for value in self.of(argument, where)] or [Value()]
-            case kind:
-                return [Value(_KINDS.get(kind, kind), term, scope)]
+            case _:
+                return [Value(_KINDS.get(term["type"]) or term["type"], term, scope)]
 
     def _read(self, term: Node, scope: Scope) -> list[Value]:
         head, *steps = parts_of(term)
