@@ -32,11 +32,12 @@ at_hand contains action if some action in input.actions
 
 at_hand contains input.action if is_object(input.action)
 
-# METADATA
-# description: |
-#   Approvals that a rule asks for, whatever data.json says. Add your own to this set, and approvers see the number.
-#   What a reviewer once rejected needs one.
-also_required contains {"digest": action.digest, "approvals": 1, "why": "It was rejected before, so it needs 1."} if {
+# What rules ask of an action, whatever data.json says. Add your own to a set named `also_required` in this package.
+asked_of(action) := {asked | some asked in requirements; asked.digest == action.digest}
+
+requirements contains asked if some asked in data.gateway.actions.also_required
+
+requirements contains {"digest": action.digest, "approvals": 1, "why": "It was rejected before, so it needs 1."} if {
 	some action in at_hand
 	action.reopened
 }
@@ -49,10 +50,8 @@ approvals_required(action) := max(union({
 		some tier in rule.tiers
 		not _below(tier, action)
 	},
-	{asked.approvals |
-		some asked in also_required
-		asked.digest == action.digest
-	},
+	{asked.approvals | some asked in asked_of(action)},
+	{count(approver_groups(action))},
 }))
 
 # For approvers: whatever asks for an approval. An entry of `also_required` may bring a `why` of its own.
@@ -61,20 +60,21 @@ why(action) := union({
 		some rule in rules(action)
 		rule.approvals > 0
 	},
-	{sprintf("It needs %d unless %s is a number no greater than %v.", [tier.approvals, tier.argument, tier.above]) |
+	{sprintf("It needs %d unless %s is a number from 0 to %v.", [tier.approvals, tier.argument, tier.above]) |
 		some rule in rules(action)
 		some tier in rule.tiers
 		not _below(tier, action)
 	},
-	{object.get(asked, "why", sprintf("A further rule asks for %d.", [asked.approvals])) |
-		some asked in also_required
-		asked.digest == action.digest
-	},
+	{object.get(asked, "why", sprintf("A further rule asks for %d.", [asked.approvals])) | some asked in asked_of(action)},
+	{sprintf("It needs one each from %s.", [concat(", ", approver_groups(action))]) | approver_groups(action) != []},
+	{sprintf("It %s.", [trim_prefix(_groups_missing(action), ", and ")]) | groups_short(action).people > 0},
 })
 
 # `"2000" > 1000` is true in Rego and `"9" > 1000` is too, so only a number can be below a tier.
+# A negative amount may move as much money the other way.
 _below(tier, action) if {
 	is_number(action.arguments[tier.argument])
+	action.arguments[tier.argument] >= 0
 	action.arguments[tier.argument] <= tier.above
 }
 
@@ -94,7 +94,12 @@ _signed_enough(action, approval) if {
 	not flagged(action, "signed_approvals")
 }
 
-approvers(action) := count({lower(approval.approver.subject) | some approval in valid_approvals(action)})
+# The people whose approvals count. A place that one of the action's groups must fill is left open.
+approvers(action) := min({_people(action), approvals_required(action) - groups_short(action).people}) if {
+	groups_short(action).people > 0
+} else := _people(action)
+
+_people(action) := count({lower(approval.approver.subject) | some approval in valid_approvals(action)})
 
 approved(action) if {
 	approvals_required(action) == 0
@@ -116,10 +121,19 @@ guarded_scopes contains other.scope if {
 }
 
 guarded_scopes contains scope if {
-	some asked in also_required
 	some action in at_hand
-	action.digest == asked.digest
+	asked_of(action) != set()
 	some scope in scopes(action)
+}
+
+guarded_scopes contains scope if some scope in undecided_scopes
+
+# Nothing tells which actions a rule of your own may ask approvals for, so each entry has to say that it is free.
+undecided_scopes contains rule.scope if {
+	is_set(data.gateway.actions.also_required)
+	some rule in distinct_rules
+	not "guarded" in object.keys(rule)
+	not _guarded(rule)
 }
 
 _guarded_rules contains rule if {
@@ -127,7 +141,11 @@ _guarded_rules contains rule if {
 	_guarded(rule)
 }
 
+_guarded(rule) if rule.guarded == true
+
 _guarded(rule) if rule.approvals > 0
+
+_guarded(rule) if rule.approver_groups != []
 
 _guarded(rule) if rule.tiers[_].approvals > 0
 
@@ -154,12 +172,17 @@ obstacles(action) := _missing_approvals(action) | _missing_scopes(action)
 _missing_approvals(action) := {{
 	"code": "approval_required",
 	"message": sprintf(
-		"%s has %d of the %d %s it needs; ask an approver to approve the action with digest %s",
-		[action.name, approvers(action), approvals_required(action), _kind(action), action.digest],
+		"%s has %d of the %d %s it needs%s; ask an approver to approve the action with digest %s",
+		[action.name, approvers(action), approvals_required(action), _kind(action), _groups_missing(action), action.digest],
 	),
 } |
 	not approved(action)
 }
+
+_groups_missing(action) := sprintf(", and lacks %d from %s", [short.people, concat(" or ", short.groups)]) if {
+	short := groups_short(action)
+	short.people > 0
+} else := ""
 
 _kind(action) := "signed approvals" if {
 	flagged(action, "signed_approvals")

@@ -68,7 +68,7 @@ budget_obstacles contains {
 	_over(name, input.action)
 }
 
-also_required contains {"digest": action.digest, "approvals": budget.approvals, "why": reason} if {
+requirements contains {"digest": action.digest, "approvals": budget.approvals, "why": reason} if {
 	not _retry
 	some name, budget in _budgets
 	some action in at_hand

@@ -20,6 +20,11 @@ problems contains problem if some problem in escrow_problems
 
 action_problems contains _problem("actions must be an object of name patterns") if not _has_actions
 
+action_problems contains _problem(`unlisted_actions must be "deny" or "observe"`) if {
+	data.unlisted_actions != null
+	not data.unlisted_actions in {"deny", "observe"}
+}
+
 # Such a pattern matches no action, so a stray space would switch its entry off.
 action_problems contains _problem(sprintf("the pattern %q has a character that no action's name has", [pattern])) if {
 	not _plain_patterns
@@ -35,7 +40,8 @@ action_problems contains _problem(sprintf("actions[%q] may have only %s", [patte
 	candidate == rule
 	fields := concat(", ", [
 		"scope and audience (one word each)", "approvals (a count)", "tiers (a list of argument, above and approvals)",
-		"once_per_family, operator_settles, idempotent and signed_approvals (true or false)",
+		"once_per_family, operator_settles, idempotent, signed_approvals and guarded (true or false)",
+		"approver_groups (a list of up to 8 different names)",
 		"taints (a list of names)", "when_tainted (for each taint, either approvals or deny: true)",
 	])
 }
@@ -91,7 +97,7 @@ _sound_escrow if {
 _fields := {
 	"scope", "audience", "approvals", "tiers",
 	"once_per_family", "operator_settles", "idempotent", "signed_approvals",
-	"taints", "when_tainted",
+	"taints", "when_tainted", "approver_groups", "guarded",
 }
 
 _sound(rule) if {
@@ -108,6 +114,8 @@ _sound(rule) if {
 	is_boolean(object.get(rule, "operator_settles", false))
 	is_boolean(object.get(rule, "idempotent", false))
 	is_boolean(object.get(rule, "signed_approvals", false))
+	is_boolean(object.get(rule, "guarded", false))
+	_sound_groups(object.get(rule, "approver_groups", []))
 	_sound_taints(object.get(rule, "taints", []), object.get(rule, "when_tainted", {}))
 	tiers := object.get(rule, "tiers", [])
 	is_array(tiers)
@@ -119,6 +127,12 @@ _sound(rule) if {
 		is_number(tier.above)
 		_is_count(tier.approvals)
 	}
+}
+
+_sound_groups(groups) if {
+	is_array(groups)
+	count(groups) <= actions.most_groups
+	count(groups) == count({group | some group in groups; is_string(group); regex.match(`^\S(.*\S)?$`, group)})
 }
 
 _sound_taints(names, conditions) if {

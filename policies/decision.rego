@@ -10,6 +10,7 @@ import data.gateway.escrow
 import data.gateway.input_check
 import data.gateway.manage
 import data.gateway.resume
+import data.gateway.warnings
 import data.gateway.withheld
 
 # METADATA
@@ -18,6 +19,7 @@ import data.gateway.withheld
 decision := object.union_n([
 	_answer,
 	{"escrow": terms | terms := escrow.terms},
+	{"warnings": given | given := warnings.given},
 	{"withhold": paths | paths := withheld.paths},
 	{"budgets": named | named := actions.budgets_at_hand},
 	{"taints": names | names := actions.taints_set},
@@ -146,6 +148,10 @@ _needs[action.digest] := object.union(
 	},
 	{"signed_approvals": true | actions.flagged(action, "signed_approvals")},
 ) if {
-	input.operation == "view"
-	some action in input.actions
+	_shown_to_people
+	some action in actions.at_hand
 }
+
+_shown_to_people if input.operation == "view"
+
+_shown_to_people if input.effect.preview == true

@@ -16,6 +16,7 @@ deny contains {
 	"message": "policy does not list this action; check its name, or have it added to `actions` in data.json",
 } if {
 	not _listed
+	not _observing
 }
 
 deny contains {
@@ -52,6 +53,16 @@ deny contains {
 }
 
 deny contains reason if some reason in actions.obstacles(input.action)
+
+warn contains {
+	"code": "action_unlisted",
+	"message": "policy does not list this action, so it runs with no scope; `gateway policy suggest` drafts its entry",
+} if {
+	_observing
+	not _listed
+}
+
+_observing if data.unlisted_actions == "observe"
 
 _listed if actions.listed(input.action)
 

@@ -133,11 +133,12 @@ example_data := {
 			"approvals": 1,
 			"tiers": [{"argument": "amount", "above": 1000, "approvals": 2}],
 		},
-		"example.read*": {"scope": "example:read"},
+		"example.read*": {"scope": "example:read", "guarded": false},
 	},
 	"max_checkpoint_age_seconds": null,
 	"escrow": null,
 	"budgets": null,
+	"unlisted_actions": null,
 }
 
 # The whole decision, with `changes` merged into the example data.
@@ -148,6 +149,7 @@ decision_with(document, changes) := result if {
 		with data.max_checkpoint_age_seconds as changed.max_checkpoint_age_seconds
 		with data.escrow as changed.escrow
 		with data.budgets as changed.budgets
+		with data.unlisted_actions as changed.unlisted_actions
 }
 
 # The decision with its reasons as codes. What a denied request would have been granted is left out.
@@ -161,6 +163,11 @@ reasons(document, code) := found if {
 	found := {reason | some reason in result.reasons; reason.code == code}
 }
 
+warnings(document, code) := found if {
+	result := decision_with(document, {})
+	found := {warning | some warning in result.warnings; warning.code == code}
+}
+
 allowed(members) := object.union(
 	{"scopes": set(), "approvals": set(), "operator_settles": false, "idempotent": false, "needs": {}},
 	members,
@@ -171,7 +178,7 @@ denied(codes) := {"codes": codes}
 _verdict(result) := denied(_codes(result)) if {
 	_codes(result) != set()
 	result.allow == false
-} else := object.remove(result, {"allow", "reasons", "withhold"}) if {
+} else := object.remove(result, {"allow", "reasons", "warnings", "withhold"}) if {
 	_codes(result) == set()
 }
 

@@ -89,6 +89,18 @@ deny contains _drift(resource) if {
 	not _accounted_for(resource)
 }
 
+warn contains {
+	"code": "scope_held_back",
+	"message": sprintf(
+		"the grant lacks %s, since an `also_required` rule may cover it; have its entry in data.json say `guarded`",
+		[scope],
+	),
+} if {
+	input.operation in granting
+	some action in awaited
+	some scope in (actions.scopes(action) & actions.undecided_scopes)
+}
+
 # The declared actions that are still to be done. The others neither hold a resume up nor earn a scope.
 awaited := [action |
 	some action in input.actions

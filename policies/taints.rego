@@ -45,7 +45,7 @@ taint_obstacles contains {
 
 _taints_told if is_array(input.task.taints)
 
-also_required contains {"digest": action.digest, "approvals": condition.approvals, "why": reason} if {
+requirements contains {"digest": action.digest, "approvals": condition.approvals, "why": reason} if {
 	_taints != set()
 	some action in at_hand
 	some [name, condition] in _conditions(action)

@@ -23,6 +23,7 @@ def create_app(service: Service, metrics: Metrics | None = None, limiter: RateLi
     app.openapi = openapi.document  # type: ignore[method-assign]
     app.state.draining = False
     app.state.requires_proof = any(entry.require_proof for entry in service.context.settings.identity.issuers)
+    service.context.warning_counters.append(counted.count_warning)
     problems.install(app)
     app.add_middleware(Observing, metrics=counted, proxies=settings.trusted_proxies)
     admission = Admission(service, limiter or RateLimiter.from_settings(settings))

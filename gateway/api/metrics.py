@@ -29,6 +29,7 @@ class Metrics:
         seconds = Histogram("gateway_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=own)
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._denials = Counter("gateway_denials", "Reasons given for denials.", ["reason"], registry=own)
+        self._warnings = Counter("gateway_warnings", "Warnings that policy gave.", ["code"], registry=own)
         self._reasons: set[str] = set()
         self._job_runs = Counter("gateway_job_runs", "Runs of background jobs.", ["name", "outcome"], registry=own)
         self._job_success = Gauge(
@@ -43,9 +44,15 @@ class Metrics:
         self._requests(route, status, code).inc()
         self._seconds(route).observe(seconds)
         for reason in reasons:
-            if len(self._reasons) < _REASONS:  # a team's policy may make its codes up as it goes
-                self._reasons.add(reason)
-            self._denials.labels(reason if reason in self._reasons else "other").inc()
+            self._denials.labels(self._bounded(reason)).inc()
+
+    def count_warning(self, code: str) -> None:
+        self._warnings.labels(self._bounded(code)).inc()
+
+    def _bounded(self, code: str) -> str:
+        if len(self._reasons) < _REASONS:  # a team's policy may make its codes up as it goes
+            self._reasons.add(code)
+        return code if code in self._reasons else "other"
 
     def count_job(self, name: str, succeeded: bool) -> None:
         self._job_runs.labels(name, "ok" if succeeded else "failed").inc()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli import common, policy_decisions, policy_eval, policy_replay, policy_upgrade
+from gateway.cli import common, policy_decisions, policy_eval, policy_replay, policy_suggest, policy_upgrade
 from gateway.cli.common import REFUSED, Config, Json, say
 from gateway.cli.policy_common import Folder, counted, policy_settings, refusing_broken, show_problems
 from gateway.model.errors import InvalidValue
@@ -72,6 +72,7 @@ app.command("eval")(policy_eval.evaluate)
 app.command()(policy_decisions.decisions)
 app.command()(policy_decisions.explain)
 app.command()(policy_replay.replay)
+app.command()(policy_suggest.suggest)
 app.command()(policy_upgrade.upgrade)
 
 

@@ -101,6 +101,8 @@ def refusals(policy: "Policy", document: dict[str, Any], result: "Result", setti
 
 
 def show_result(result: "Result", rules: list[Any]) -> None:
+    for warning in result.get("warnings", ()):
+        say(("Warning", "bold yellow"), f" {warning['code']}: {warning['message']}")
     if result["allow"]:
         say(("Allowed", "bold green"), ": no rule refused")
         say(f"  scopes: {', '.join(result['scopes']) or 'none'}")

@@ -68,6 +68,8 @@ def pending_action(task: str, pending: PendingAction, objective: Any = None, *, 
         field("agent's aim", json_text(objective), err=err)
     for reason in pending.why:
         field("policy", reason, err=err)
+    if pending.obstacles:
+        field("denied for", ", ".join(pending.obstacles), err=err)
     field("digest", pending.digest, err=err)
     how = ", each signed with a passkey in the console" if pending.signed_approvals else ""
     field("approvals", f"{pending.approvals_valid} of {pending.approvals_required}{how}", err=err)

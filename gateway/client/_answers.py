@@ -1,14 +1,27 @@
 """Checks that an answer is a gateway's, and is about what was asked."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 
 from gateway.client._credentials import unverified_claims
+from gateway.model.encoding import visible
 from gateway.model.errors import GatewayError
 from gateway.model.responses import Checkpoint, EffectStart, Grant, ResumeToken, Settled, TaskSummary
 from gateway.model.routes import ROUTES
 from gateway.model.transport import Call
+
+_log = logging.getLogger("gateway.client")
+
+
+def log_warnings(call: Call, body: Any) -> None:
+    """By their codes, since a message can quote state. A token's come again with its redemption."""
+    if isinstance(body, dict) and body.get("warnings") and call.route not in ("request_token", "revoke"):
+        with suppress(KeyError, TypeError):
+            codes = ", ".join(warning["code"] for warning in body["warnings"])
+            _log.warning("policy warns about %s: %s", call.route, visible(codes))
 
 
 def checked(call: Call, body: Any, where: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from gateway.client._answers import checked
+from gateway.client._answers import checked, log_warnings
 from gateway.client._credentials import Credentials
 from gateway.client._flows import Flow, Runtime
 from gateway.client._secrets import Secrets
@@ -90,7 +90,9 @@ class Session:
         jsonvalue.check(body, "")
         key = os.urandom(16).hex() if route in RETRIED_BY_KEY else None
         call = Call(route, dict(path or {}), {**body, **(hidden or {})}, key)
-        return checked(call, (yield from self._send(call)), self.transport.where)
+        answer = yield from self._send(call)
+        log_warnings(call, answer)
+        return checked(call, answer, self.transport.where)
 
     def waiting(self, seconds: float, attempt: Callable[[], Flow[R]]) -> Flow[R]:
         """Repeat `attempt` for up to `seconds`, while it is denied only for reasons that a person can clear."""

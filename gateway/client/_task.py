@@ -13,6 +13,7 @@ from gateway.client._placeholders import put_back
 from gateway.client._schema import without
 from gateway.client._sender import Sender, attachment_items
 from gateway.client._session import Session
+from gateway.model.errors import Reason
 from gateway.model.responses import (
     Attached,
     Checkpoint,
@@ -66,6 +67,7 @@ class BaseTask:
         # The rest describe the moment of the resume.
         self.attachments: dict[str, Any] = {}
         self.withheld: list[str] = []
+        self.warnings: list[Reason] = []
         self.effects: list[EffectStatus] = []
         self.rejections: list[Rejection] = []
         self.acknowledged: list[Drift] = []
@@ -249,6 +251,7 @@ class BaseTask:
         saved = yield from self._send(self._draft(state, **fields))
         assert saved.lease is not None
         self.state = state
+        self.warnings = saved.warnings
         self._adopt(fields)
         self._hold(saved.lease, saved.epoch)
         yield from self._session.report(self.id, saved.redactions)
@@ -259,7 +262,7 @@ class BaseTask:
 
     def _load(self, checkpoint: Checkpoint) -> None:
         self.origin = "resumed"
-        names = ["state", "attachments", "withheld", "checkpoint_id", "label", "seq", *_CARRIED]
+        names = ["state", "attachments", "withheld", "warnings", "checkpoint_id", "label", "seq", *_CARRIED]
         if isinstance(checkpoint, Release):
             names += ["grant", "grant_expires_at", "scopes", "effects", "rejections", "acknowledged"]
             names += ["instruction", "last_review"]

@@ -39,6 +39,8 @@ class Decision(BaseModel):
 
     allow: bool
     reasons: list[Reason]
+    warnings: list[Reason] | None = None
+    """They block nothing."""
     scopes: list[str] = []
     """What the grant may carry."""
     approvals: list[str] = []
@@ -66,5 +68,9 @@ class Decision(BaseModel):
 
     def as_recorded(self) -> dict[str, Any]:
         """As its event commits to it."""
-        reasons = [{"code": reason.code, "message": reason.message} for reason in self.reasons]
-        return self.model_dump(exclude={"policy", "reasons"}, exclude_none=True) | {"reasons": reasons}
+        said = {"reasons": as_json(self.reasons)} | ({"warnings": as_json(self.warnings)} if self.warnings else {})
+        return self.model_dump(exclude={"policy", "reasons", "warnings"}, exclude_none=True) | said
+
+
+def as_json(reasons: list[Reason]) -> list[dict[str, str]]:
+    return [{"code": reason.code, "message": reason.message} for reason in reasons]

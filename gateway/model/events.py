@@ -109,6 +109,8 @@ class Event(BaseModel):
     """The digest of the policy that decided, or that was active if no decision was needed."""
     operation: str | None = None
     reasons: list[str] | None = None
+    warnings: list[str] | None = None
+    """The codes that a decision's `warn` rules gave."""
     decision: str | None = None
     """The id of the decision event that allowed this one."""
     task: str | None = None

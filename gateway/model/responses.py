@@ -13,12 +13,16 @@ class Response(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
 
+class Warned(Response):
+    warnings: list[Reason] = Field([], description="What policy's `warn` rules said of this call.")
+
+
 class Redaction(Response):
     path: str
     kind: str
 
 
-class Saved(Response):
+class Saved(Warned):
     checkpoint_id: str
     seq: int
     epoch: int
@@ -32,7 +36,7 @@ class Attached(Response):
     escrowed: dict[str, str] = Field({}, repr=False, description="What this call sent for its placeholders.")
 
 
-class Checkpoint(Response):
+class Checkpoint(Warned):
     checkpoint_id: str
     seq: int
     damaged: bool = Field(False, description="Its seal is broken, and the other fields are empty. Only in a history.")
@@ -69,13 +73,13 @@ class Differences(Response):
     withheld: list[str] = Field([], description="The paths that policy kept out of the comparison.")
 
 
-class ResumeToken(Response):
+class ResumeToken(Warned):
     token: str = Field(repr=False)
     expires_at: datetime
     checkpoint_id: str
 
 
-class Grant(Response):
+class Grant(Warned):
     grant: str = Field(repr=False)
     grant_expires_at: datetime
     scopes: list[str]
@@ -182,7 +186,8 @@ class Passkeys(Response):
 class PendingAction(Response):
     action: dict[str, Any]
     digest: str
-    status: str = Field(description="`awaiting_approval`, `ready`, `started` or `redacted`.")
+    status: str = Field(description="`awaiting_approval`, `ready`, `blocked`, `started` or `redacted`.")
+    obstacles: list[str] = Field([], description="The codes of the other reasons for which its start would be denied.")
     approvals_required: int
     approvals_valid: int
     why: list[str] = Field([], description="Policy's reasons for asking for that many approvals.")
@@ -237,6 +242,7 @@ class TaskEvent(Response):
     outcome: str | None = None
     operation: str | None = None
     reasons: list[Reason] = Field([], description="A message is empty unless the caller is the one who was denied.")
+    warnings: list[str] = Field([], description="The codes of a decision's warnings.")
     policy: str | None = None
     decision: str | None = Field(None, description="The `id` of the decision that allowed this event.")
     epoch: int | None = None
@@ -264,7 +270,7 @@ class TaskPage(Response):
     next: str | None
 
 
-class EffectStart(Response):
+class EffectStart(Warned):
     """`started` comes with a grant for that one action. `done` comes with the recorded result.
 
     With `request_only`, the status is `approved`, or `ready` if it rests on no approval.
@@ -280,7 +286,7 @@ class EffectStart(Response):
     earlier: str | None = Field(None, description="The one of the `earlier` keys that this answer is about, if any.")
 
 
-class Settled(EffectStatus):
+class Settled(EffectStatus, Warned):
     result: Any = Field(None, repr=False, description="As it was recorded, after redaction.")
     redactions: list[Redaction]
     escrowed: dict[str, str] = Field({}, repr=False, description="What this call sent for the result's placeholders.")

@@ -10,9 +10,14 @@ rules:
       except-paths:
         - data.actions
         - data.budgets
+        - data.gateway.actions.also_required
+        - data.gateway.manage.warn
+        - data.gateway.resume.withhold
+        - data.gateway.warn
         - data.escrow
         - data.escrow.*
         - data.max_checkpoint_age_seconds
+        - data.unlisted_actions
   # The fixtures are test code that is not itself a test.
   performance:
     with-outside-test-context:

@@ -7,15 +7,31 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
+from gateway import Client
 from gateway.testing import TemporaryGateway
+from tests.identity.helpers import Provider
 from tests.policy.commands import COOKBOOK, PAYMENT, READING, refusal
 from tests.programs import program
 
 
 @pytest.fixture(scope="module")
-def kitchen():
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def kitchen(provider):
     program("opa")
-    with TemporaryGateway(settings="[server]\ntrusted_proxies = ['127.0.0.1/32']") as running:
+    settings = f"""
+        [server]
+        trusted_proxies = ['127.0.0.1/32']
+        [[identity.issuers]]
+        issuer = '{provider.url}'
+        tenants = ['*']
+        claims = ['approval_limit', 'agent_version']
+    """
+    with TemporaryGateway(settings=settings) as running:
         yield running
 
 
@@ -174,3 +190,58 @@ def test_untrusted_content(gateway):
     assert refusal(task.start_effect, "again", fetch) == {"exfiltration_risk"}
     gateway.operator().remove_taint("t", "untrusted", note="The page was our own.")
     assert task.start_effect("again", fetch).status == "started"
+
+
+def signed_in(gateway, provider, subject, role, **claims):
+    token = provider.token(sub=subject, roles=[role], tenant=gateway.tenant, scope="claims:read", exp=2**32, **claims)
+    return Client(gateway.url, token)
+
+
+def test_treasury_and_risk(gateway):
+    wire = {"name": "wires.send", "arguments": {"amount": 50_000}}
+    task = gateway.client().start("t", {}, record={"next_actions": [wire]})
+    digest = gateway.approver().view("t").pending_actions[0].digest
+    for name, group in (("ann", "treasury"), ("bob", "treasury"), ("cho", "risk")):
+        assert refusal(task.start_effect, "wire", wire) == {"approval_required"}
+        gateway.client(name, roles=["approver"], groups=[group]).approve("t", digest)
+    assert task.start_effect("wire", wire).scopes == ["payments:write"]
+
+
+def test_personal_limits(gateway, provider):
+    payment = {"name": "payments.send", "arguments": {"amount": 5000}}
+    task = gateway.client().start("t", {}, record={"next_actions": [payment]})
+    digest = gateway.approver().view("t").pending_actions[0].digest
+    with signed_in(gateway, provider, "ann", "approver", approval_limit=1000) as junior:
+        assert refusal(junior.approve, "t", digest) == {"over_personal_limit"}
+    with signed_in(gateway, provider, "bob", "approver", approval_limit="5000") as senior:
+        senior.approve("t", digest)
+    assert task.start_effect("pay", payment).status == "started"
+
+
+def test_our_domain(gateway):
+    inside, outside = (
+        {"name": "mail.send", "arguments": {"to": to}} for to in ("ann@acme.example", "eve@evil.example")
+    )
+    agent = gateway.client(scopes=["mail:send"])
+    agent.start("t", {}, record={"next_actions": [inside]})
+    task = agent.resume("t")
+    assert task.scopes == []
+    assert refusal(task.start_effect, "mail", outside) == {"recipient_outside"}
+    assert task.start_effect("mail", inside).scopes == ["mail:send"]
+
+
+def test_approved_builds(gateway, provider):
+    with signed_in(gateway, provider, "claims-agent", "agent", agent_version="2.1.0") as approved:
+        approved.start("t", {}, agent={"type": "claims-agent", "version": "2.1.0"})
+        with signed_in(gateway, provider, "claims-agent", "agent", agent_version="2.2.0-dev") as other:
+            assert refusal(other.resume, "t") == {"build_not_approved"}
+        assert approved.resume("t").start_effect("read", READING).status == "started"
+
+
+def test_on_trial(gateway):
+    task = gateway.client().start("t", {}, record={"next_actions": [PAYMENT]})
+    gateway.approve("t")
+    assert [warning.code for warning in task.start_effect("pay", PAYMENT).warnings] == ["reference_missing"]
+    rule = gateway.folder / "policies" / "on_trial.rego"
+    rule.write_text(rule.read_text().replace("warn contains", "deny contains"))
+    assert "reference_missing" in refusal(task.start_effect, "again", PAYMENT)

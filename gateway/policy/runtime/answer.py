@@ -42,6 +42,7 @@ def decision_in(answer: dict[str, Any], digest: str) -> Decision:
         raise _malformed("it must be an object with allow and reasons")
     members = {name: result[name] for name in _MEMBERS if name in result}
     members["reasons"] = _reasons(result.get("reasons"))
+    members["warnings"] = _warnings(result.get("warnings") or [])
     try:
         decision = Decision(**members, policy=digest)
     except ValidationError as error:
@@ -76,6 +77,14 @@ def _reasons(reasons: Any) -> list[Reason]:
         if not CODE.fullmatch(reason["code"]):
             raise _malformed(f"a reason's code must match {CODE.pattern}")
     return [Reason(reason["code"], reason["message"]) for reason in reasons]
+
+
+def _warnings(given: Any) -> list[Reason] | None:
+    """A rule on trial must block nothing, even if it has the wrong form."""
+    try:
+        return _reasons(given) or None
+    except PolicyUnavailable:
+        return [Reason("warning_malformed", "a `warn` rule gave no code and message; run `gateway policy check`")]
 
 
 def _malformed(rule: str) -> PolicyUnavailable:

@@ -70,7 +70,8 @@ def _line_named_in(message: str, policy: Policy) -> int | None:
 
 
 def _is_optional_rule(ref: Ref) -> bool:
-    return any(overlap(ref, ("data", *home.split("."), name)) for name, homes in RULES.items() for home in homes)
+    optional = RULES | {"also_required": ("gateway.actions",)}
+    return any(overlap(ref, ("data", *home.split("."), name)) for name, homes in optional.items() for home in homes)
 
 
 def _gap(ref: Ref, program: Program, data: dict[str, Any]) -> tuple[int, set[str]] | None:

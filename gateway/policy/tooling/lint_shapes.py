@@ -81,7 +81,7 @@ def _object_faults(member: Value, rule: Rule, program: Program, values: Values) 
         return
     needed = kinds = _OF_A_REASON
     if rule.name == "also_required":
-        needed, kinds = _OF_A_REQUIREMENT, _OF_A_REQUIREMENT | {"why": "string"}
+        needed, kinds = _OF_A_REQUIREMENT, _OF_A_REQUIREMENT | {"why": "string", "approver_groups": "array"}
         others = set(map(str, keys)) - kinds.keys()
         if unread := others - _words_in(_readers(rule, program), values):
             yield member, f"gets the member `{min(unread)}`, which nothing reads"

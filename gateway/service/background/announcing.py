@@ -106,11 +106,11 @@ def _update_queue(context: Context, tenant: str, uid: str) -> dict[str, _Wanted]
 
 def _wanted(work: UnitOfWork, task: OpenTask) -> dict[str, _Wanted]:
     wanted: dict[str, _Wanted] = {}
-    for action, need in guarded_actions(work, task):
-        digest = action["digest"]
-        if action["redacted"] or actions.has_run(task, digest):
+    for standing in guarded_actions(work, task):
+        action, need, digest = standing.action, standing.needs, standing.action["digest"]
+        if standing.status in ("redacted", "started"):
             continue
-        if need.approvals_valid < need.approvals_required:
+        if standing.status == "awaiting_approval":
             # An action that is asked for again, after it ran or was rejected, is news again.
             rejection = actions.rejection_of(task, digest)
             history = task.family.ledger.get("action", digest), rejection and rejection.at

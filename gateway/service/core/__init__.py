@@ -12,7 +12,8 @@ Read it in this order:
    pasted.py                                     where a kept value may be put back
 7. places.py, withheld.py, carrying.py    what a withheld path names, its placeholders, and how a save keeps its values
 
-clients.py tells an agent from its person, and passkeys.py says whose signatures stand. context.py, data_keys.py and
+clients.py tells an agent from its person, asker.py keeps its token's facts for approvers' views,
+ and passkeys.py says whose signatures stand. context.py, data_keys.py and
 event_counts.py are support.
 From each promise to its code, and to its tests in tests/promises/:
 
@@ -25,6 +26,7 @@ From each promise to its code, and to its tests in tests/promises/:
  6 Approved by others     actions.unspent, effects._start, facts.action_facts     test_06_approved_by_others
                           facts._is_borrowed                                      test_06_borrowed_tokens
                           passkeys.stands, decisions._for_signatures              test_06_signed_approvals
+                          asker.recall                                            test_06_who_must_approve
  7 Not repeated           effects._require_no_clash, ledger.replace               test_07_not_repeated,
                                                                                   test_07_everyday_failures
  8 No secrets kept        redact_input.Cleaner, redact_input.refuse_secret_ids    test_08_no_secrets_kept

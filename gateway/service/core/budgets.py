@@ -30,7 +30,7 @@ def ask_with_usage(work: UnitOfWork, task: OpenTask, document: Facts, ask: Calla
     question = (work.tenant.name, *sorted({action["name"].lower() for action in at_hand}))
     shown = work.context.known_budgets.get(question)
     for _ in range(2):
-        if shown and starting:
+        if shown and starting and work.by_holder:
             identity = work.request.caller.identity
             task.authority.spender = None if identity == task.authority.owner else identity
         document["budgets"] = {name: usage(work, _meter(task, name, each)[0], each) for name, each in shown.items()}

@@ -21,6 +21,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from gateway.model.decision import as_json
 from gateway.model.errors import (
     Conflict,
     Denied,
@@ -177,6 +178,8 @@ def _attempt(work: UnitOfWork, use_case: Callable[[UnitOfWork], _T]) -> _Attempt
     try:
         result = use_case(work)
         _require_route_was_kept(work)  # 4
+        if work.warnings and isinstance(result, dict):
+            result["warnings"] = [*result.get("warnings", ()), *as_json(work.warnings)]
     except PolicyDenied as denial:
         result = denial
     changes = journal.changes(work.context.witness, work.tenant, work.changed_tasks) if work.witnessed else None

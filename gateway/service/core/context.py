@@ -63,6 +63,7 @@ class Context:
     unanswered: deque[tuple[str, Callable[[Any], None]]] = field(default_factory=deque)
     """What this process has committed and never answered: the tenant, and the use case that undoes it."""
     pin_nodes: NodeCache = field(default_factory=lambda: NodeCache(1024))
+    warning_counters: list[Callable[[str], None]] = field(default_factory=list)
     known_budgets: KnownBudgets = field(default_factory=KnownBudgets)
 
     def now(self) -> float:

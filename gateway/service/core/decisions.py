@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.model.decision import Decision
 from gateway.model.encoding import b64
-from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable
+from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable, Reason
 from gateway.model.jsonvalue import encode
 from gateway.model.passkeys import blinded_action
 from gateway.service.core import budgets, clients, halts, passkeys
@@ -113,6 +113,7 @@ def record_decision(
     detail: dict[str, Any] = {"input": document, "result": decision.as_recorded()}
     if task is not None and document["operation"] == "effect" and decision.allow:
         members |= _for_signatures(task, document["action"]["digest"], decision, detail)
+    members["warnings"] = _note_warnings(work, decision.warnings or [])
     event_id = work.emit(
         "decision",
         task,
@@ -126,6 +127,14 @@ def record_decision(
         raise PolicyDenied(decision.reasons)
     work.allows[event_id] = document["operation"]
     return Allowed(event_id, decision, task, document)
+
+
+def _note_warnings(work: UnitOfWork, warnings: list[Reason]) -> list[str] | None:
+    """They are counted once the decision is committed. Returns their codes."""
+    work.warnings += [warning for warning in warnings if warning not in work.warnings]
+    codes = sorted({warning.code for warning in warnings})
+    work.afterwards += [partial(count, code) for count in work.context.warning_counters for code in codes]
+    return codes or None
 
 
 def _for_signatures(task: OpenTask, digest: str, decision: Decision, detail: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from gateway.model.errors import Denied, EffectMismatch, EffectUnknown, Reason
 from gateway.model.escrow import kind_of
 from gateway.model.jsonvalue import encode
 from gateway.model.requests import StartEffect
-from gateway.service.core import actions, budgets, checkpoints, decisions, escrow, ledger, taints, undo
+from gateway.service.core import actions, asker, budgets, checkpoints, decisions, escrow, ledger, taints, undo
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import Allowed, PolicyDenied, require
@@ -224,8 +224,11 @@ def _decide(work: UnitOfWork, task: OpenTask, wanted: Wanted, facts: Facts, *, m
             details["action_rejected"] = f"their note: {task.family.get(rejection.note)}" if rejection.note else ""
         if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and may_request:
             actions.reopen(task, digest)
-            terms = RequestTerms(key=mac, size=len(encode(wanted.action)), literal=wanted.literal or None)
+            terms = RequestTerms(
+                key=mac, effect=wanted.key, size=len(encode(wanted.action)), literal=wanted.literal or None
+            )
             actions.request(task, actions.keep(task, digest, wanted.action), terms)
+            asker.remember(work, task)
         told = PolicyDenied(_with_detail(reason, details.get(reason.code)) for reason in denial.reasons)
         told.action_digest = digest
         raise told from None

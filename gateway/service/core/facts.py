@@ -7,6 +7,7 @@ from typing import Any
 from gateway.model import placeholders
 from gateway.model.errors import IntegrityError
 from gateway.model.escrow import ESCROWED, kind_of, without_handles
+from gateway.model.identity import Caller
 from gateway.model.jsonvalue import decode, encode
 from gateway.service.core import actions, clients, escrow, labels, ledger, passkeys, taints
 from gateway.service.core.actions import Action
@@ -24,10 +25,13 @@ _ON_THE_FAMILY = frozenset({"settle_effect", "erase", "remove_taint"})
 Facts = dict[str, Any]
 
 
-def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts: Facts) -> Facts:
-    borrowed = task is not None and _is_borrowed(work, operation, task)
+def policy_input(
+    work: UnitOfWork, operation: str, task: OpenTask | None, facts: Facts, asker: Caller | None = None
+) -> Facts:
+    """`asker` takes the caller's place."""
+    borrowed = task is not None and _is_borrowed(work, asker or work.caller, operation, task)
     # The roles are taken away before policy is asked, so that this holds under any policy.
-    caller = clients.no_reviewer(work.caller) if borrowed else work.caller
+    caller = clients.no_reviewer(asker or work.caller) if borrowed else asker or work.caller
     return {
         "version": INPUT_VERSION,
         "operation": operation,
@@ -55,14 +59,14 @@ def policy_input(work: UnitOfWork, operation: str, task: OpenTask | None, facts:
     }
 
 
-def _is_borrowed(work: UnitOfWork, operation: str, task: OpenTask) -> bool:
+def _is_borrowed(work: UnitOfWork, caller: Caller, operation: str, task: OpenTask) -> bool:
     records = [task.authority]
-    if operation in _ON_THE_FAMILY and clients.suspect(work.caller) and task.family.record.tasks != 1:
+    if operation in _ON_THE_FAMILY and clients.suspect(caller) and task.family.record.tasks != 1:
         tenant, family = work.tenant.name, task.family.id
         for row in work.rows(lambda tx: tasks.in_family(tx, tenant, family)):
             with suppress(IntegrityError):  # a damaged relative must not stop an operator from settling
                 records.append(work.glance_at(row).authority)
-    return any(clients.is_borrowed(record, work.caller) for record in records)
+    return any(clients.is_borrowed(record, caller) for record in records)
 
 
 def checkpoint_facts(task: OpenTask, *checkpoints: Checkpoint) -> Facts:
@@ -163,6 +167,7 @@ def _approval_facts(work: UnitOfWork, task: OpenTask, approval: ApprovalRecord) 
     return {
         "id": approval.id,
         "approver": approver.model_dump(),
+        "groups": approval.groups or [],
         "given_at": approval.given_at,
         "expires_at": approval.expires_at,
         "revoked": void or work.tenant.revokes_any(approver.issuer, approver.subjects),

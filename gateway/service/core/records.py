@@ -140,6 +140,8 @@ class RequestTerms(Record):
 
     key: str
     """A keyed hash of its effect's key."""
+    effect: str | None = None
+    """That key itself."""
     size: int
     literal: bool | None = None
     replaced: bool | None = None
@@ -162,6 +164,8 @@ class ApprovalRecord(Record):
     """The id of the one that signed it. It stops counting when that is replaced or removed."""
     taints: dict[str, int] | None = None
     """Those that the family had when it was given."""
+    groups: list[str] | None = None
+    """The approver's, then."""
 
 
 class PasskeyRecord(Record):

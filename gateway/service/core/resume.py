@@ -8,7 +8,7 @@ from gateway.model.encoding import new_id, timestamp
 from gateway.model.errors import Denied, Reason, TokenSpent, TokenStale, Unauthenticated
 from gateway.model.escrow import without_handles
 from gateway.model.requests import Presented, RenewGrant, RequestToken
-from gateway.service.core import actions, checkpoints, clients, effects, escrow, undo
+from gateway.service.core import actions, asker, checkpoints, clients, effects, escrow, undo
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import require, telling_only_viewers
@@ -104,6 +104,7 @@ def _remember_client(work: UnitOfWork, task: OpenTask) -> None:
     """Before the decision, which must not count an approval that came from this client."""
     if "agent" in work.caller.roles or task.authority.handed_off:
         clients.remember(task.authority, work.caller)
+        asker.remember(work, task)
 
 
 def _fingerprint(task: OpenTask, resource: Facts) -> str:

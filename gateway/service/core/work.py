@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gateway.model.encoding import new_id, timestamp
-from gateway.model.errors import GatewayError, IntegrityError, NotFound
+from gateway.model.errors import GatewayError, IntegrityError, NotFound, Reason
 from gateway.model.events import Event, EventType, commitment, is_witnessed_first
 from gateway.model.jsonvalue import encode
 from gateway.sealing.cipher import damaged
@@ -55,6 +55,7 @@ class UnitOfWork:
         """The operations that it allowed, by the id of the decision's event."""
         self.spent: set[str] = set()
         """Those of the allows that have released something."""
+        self.warnings: list[Reason] = []
         self.by_holder = False
         """The call showed the task's present lease."""
         self.only_asked = False

@@ -51,6 +51,7 @@ def approve(work: UnitOfWork, ask: Approve) -> dict[str, Any]:
         starts_before=ledger.starts_of(task.family, digest),
         client=clients.suspect(work.caller),
         passkey=proof.get("passkey"),
+        groups=list(work.caller.groups) or None,
         taints=taints.standing(task.family) or None,
     )
     record.approvals.append(approval)

@@ -11,7 +11,7 @@ from gateway.model.requests import Attach, Attachment, Save
 from gateway.sealing import tree
 from gateway.sealing.changes import apply_changes, changed
 from gateway.sealing.tree import Stored
-from gateway.service.core import actions, carrying, checkpoints, decisions, escrow, facts, labels
+from gateway.service.core import actions, asker, carrying, checkpoints, decisions, escrow, facts, labels
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.carrying import Carrier
 from gateway.service.core.checkpoints import Checkpoint
@@ -134,6 +134,7 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
         spent = []
         if not ask.namespace:
             spent = actions.declare(task, about.get("record", {}))
+            asker.remember(work, task)
             if ask.abandon and record.requested:
                 spent += actions.abandon(task, approved_too=ask.abandon == "all")
             record.instruction = None

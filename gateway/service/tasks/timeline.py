@@ -22,7 +22,7 @@ _LAST_ROW = 2**63 - 1
 _LOOKS = {"view", "timeline", "objective", "list_effects"}
 _FOR_APPROVERS = {"approval", "rejection"}
 _SHOWN = {"id", "type", "time", "actor", "outcome", "policy", "operation", "decision", "epoch", "approvals", "target"}
-_SHOWN |= {"escrow_kept", "escrow_released"}
+_SHOWN |= {"escrow_kept", "escrow_released", "warnings"}
 
 _Place = tuple[int, int]
 """The highest task version, and the highest row of a refusal, that are still to come."""

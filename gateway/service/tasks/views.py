@@ -2,20 +2,20 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from gateway.model.decision import ActionNeeds
 from gateway.model.encoding import timestamp
 from gateway.model.errors import IntegrityError, PolicyUnavailable
 from gateway.model.requests import ListTasks
-from gateway.service.core import actions, clients, labels, ledger, passkeys, taints
+from gateway.service.core import actions, clients, decisions, labels, ledger, passkeys, taints
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import callers_effects
-from gateway.service.core.facts import Facts, action_facts
+from gateway.service.core.facts import action_facts
 from gateway.service.core.records import EffectRecord, RejectionRecord
 from gateway.service.core.work import UnitOfWork
-from gateway.service.tasks.approval_requirements import may_need_approval
+from gateway.service.tasks.approval_requirements import Standing, may_need_approval, standings
 from gateway.storage.tables import tasks
 
 log = logging.getLogger("gateway.service")
@@ -27,15 +27,14 @@ _ASKED_PER_PAGE = 500
 
 def view(work: UnitOfWork, _: None) -> dict[str, Any]:
     task = work.task()
-    listed = {ref.digest: task.family.get(ref.chunk) for ref in actions.listed(task)}
-    facts = [action_facts(work, task, digest, action) for digest, action in listed.items()]
-    needs = require(work, "view", task, {"actions": facts}).decision.needs
-    if not listed.keys() <= needs.keys():
+    sent = {ref.digest: task.family.get(ref.chunk) for ref in actions.listed(task)}
+    pending = [action_facts(work, task, digest, action) for digest, action in sent.items()]
+    needs = require(work, "view", task, {"actions": pending}).decision.needs
+    if not sent.keys() <= needs.keys():
         raise PolicyUnavailable("the policy does not say what the pending actions need; correct its `needs`")
+    found = standings(work, task, pending, needs, partial(decisions.ask, work))
     return summary(task) | {
-        "pending_actions": [
-            _pending(work, task, listed[fact["digest"]], fact, needs[fact["digest"]]) for fact in facts
-        ],
+        "pending_actions": [_pending(work, task, sent[each.action["digest"]], each) for each in found],
         "rejections": [_rejection(work, task, entry) for entry in task.authority.rejections if not entry.unseen],
         "forks": _forks_of(work, task),
     }
@@ -132,21 +131,14 @@ def _shown_effect(task: OpenTask, entry: EffectRecord) -> dict[str, Any]:
     }
 
 
-def _pending(
-    work: UnitOfWork, task: OpenTask, action: actions.Action, facts: Facts, needs: ActionNeeds
-) -> dict[str, Any]:
-    digest = facts["digest"]
-    if facts["redacted"]:
-        status = "redacted"
-    elif actions.has_run(task, digest):
-        status = "started"
-    else:
-        status = "ready" if needs.approvals_valid >= needs.approvals_required else "awaiting_approval"
+def _pending(work: UnitOfWork, task: OpenTask, action: actions.Action, standing: Standing) -> dict[str, Any]:
+    facts, needs, digest = standing.action, standing.needs, standing.action["digest"]
     live = [given for given in actions.unspent(task, digest) if given.expires_at > work.now]
     return {
         "action": action,
         "digest": digest,
-        "status": status,
+        "status": standing.status,
+        "obstacles": standing.obstacles,
         "approvals_required": needs.approvals_required,
         "approvals_valid": needs.approvals_valid,
         "why": needs.why,
