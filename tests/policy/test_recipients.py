@@ -41,7 +41,7 @@ def test_policy_and_approvers_see_the_recipient_that_the_state_loses():
         gateway.add_policy("ours", deny_if('not endswith(input.action.arguments.to, "@example.com")', "gateway.effect"))
         task = gateway.client().start("t", TO, record={"next_actions": [WIRE]})
         assert gateway.client().inspect("t").state == {"to": "[REDACTED:email]", "iban": "[REDACTED:iban]"}
-        assert gateway.approver().view("t").pending_actions[0].action.arguments == TO
+        assert gateway.approver().view("t").pending_actions[0].action == WIRE
 
         def refused(**arguments):
             return refusal(task.start_effect, "other", WIRE | {"arguments": TO | arguments})
