@@ -178,6 +178,8 @@ def test_another_tenant_finds_nothing_on_any_route(gateway):
         "handoff": {"to": "me"},
         "set_scopes": {"scopes": []},
         "set_retention": {"archived": True},
+        "set_labels": {"tags": []},
+        "remove_taint": {"taint": "untrusted", "note": "checked"},
         "prune": {"checkpoint_ids": []},
     }
     foreign = gateway.in_tenant(gateway.tenant + "-other")

@@ -9,6 +9,8 @@ import pytest
 
 from gateway import Client, Denied, IntegrityError, NotFound, Unavailable
 from gateway.api.app import create_app
+from gateway.model.identity import Identity
+from gateway.model.transport import Call
 from gateway.service.admin.dry_run import inputs_for
 from gateway.service.core import meters
 from gateway.service.core.records import Charge
@@ -18,6 +20,7 @@ from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.testing import TemporaryGateway
 from gateway.testing._server import BackgroundServer
+from tests.audit.test_commands import exported, rerun
 from tests.promises.kit import (
     ASSESS,
     Api,
@@ -31,7 +34,7 @@ from tests.promises.kit import (
     snapshot,
     witness_full,
 )
-from tests.promises.remembering import DAY, REFUNDS, REMEMBERING, action, refund
+from tests.promises.remembering import DAY, FETCH, REFUNDS, REMEMBERING, SHELL, action, refund
 from tests.servers import Postgres
 
 
@@ -60,7 +63,8 @@ def test_of_twelve_refunds_racing_across_tasks_and_replicas_exactly_four_start(g
             url = running.enter_context(Postgres()).new_database()
             gateway = running.enter_context(TemporaryGateway(settings=f'[storage]\ndatabase = "{url}"'))
             gateway.add_policy_data(**REMEMBERING)
-        other = BackgroundServer(create_app(running.enter_context(Service(load_settings(gateway.folder))).start()))
+        replica = running.enter_context(Service(load_settings(gateway.folder), gateway.clock)).start()
+        other = BackgroundServer(create_app(replica))
         running.callback(other.stop)
         agents = [running.enter_context(Client(url, gateway.identity(), retries=0)) for url in (gateway.url, other.url)]
         tasks = [agents[number % 2].start(f"t{number}", 1) for number in range(12)]
@@ -266,9 +270,32 @@ def test_policy_is_asked_once_for_each_start(gateway, monkeypatch):
 
 def test_a_dry_run_shows_the_usage(gateway):
     gateway.client().start("t", 1).start_effect("first", refund(7))
-    caller = gateway._running.service.authenticate(gateway.identity())
-    (document,) = inputs_for(context(gateway), caller, "local", "effect", "t", {"action": refund(1)})
+    with Service(load_settings(gateway.folder), gateway.clock) as service:  # its OPA is not running
+        caller = service.authenticate(gateway.identity())
+        (document,) = inputs_for(service.context, caller, "local", "effect", "t", {"action": refund(1)})
     assert document["budgets"]["refunds"]["remaining"] == 1993
+
+
+def test_an_auditor_gets_each_decision_again_from_the_evidence(gateway, tmp_path):
+    task = gateway.client().start("t", 1)
+    task.start_effect("first", refund(1999.5))
+    task.start_effect("read", FETCH)
+    for code, stopped in {"budget_exceeded": refund(1), "tainted": SHELL}.items():
+        with denied(code):
+            task.start_effect("k", stopped)
+    assert rerun(gateway, exported(gateway, tmp_path))[0] == 0
+
+
+def test_an_agent_counts_under_its_tokens_name_even_where_a_task_knows_it_by_another(gateway):
+    service = gateway._running.service
+    person = service.authenticate(gateway.identity("pat")).model_copy(update={"client": "bot"})
+    pair = Identity(issuer=person.identity.issuer, subject="bot", on_behalf_of="pat")
+    bot = person.model_copy(update={"identity": pair, "delegated_by_client": True})
+    for name, creator in {"older": person, "newer": bot}.items():
+        lease = service.call(Call("save", {"task": name}, {"state": 1}), creator, "local")["lease"]
+        start = {"key": "k", "action": refund(5), "lease": lease}
+        service.call(Call("start_effect", {"task": name}, start), bot, "local")
+    assert used(gateway) == {"bot": 10}
 
 
 def test_only_operators_and_auditors_list_usage(gateway):
