@@ -97,3 +97,10 @@ test_the_check_passes_a_pattern_that_covers_something if {
 		not contains(problem.message, "budgets")
 	}
 }
+
+test_approvers_are_told_why if {
+	view := fixtures.request("view", {"actions": [_spending(5)], "budgets": {"b": _usage}})
+	needs := _verdict(view, {"approvals": 1}).needs["digest-example.read"]
+	needs.approvals_required == 1
+	needs.why == {"It goes over a budget: b has 0.3 of 100 left for this agent, and this needs 5."}
+}
