@@ -158,6 +158,8 @@ def inspect(
     path = {"task": task, "checkpoint": checkpoint}
     found: Checkpoint = calls.once(connection, "inspect", path, namespace=namespace, label=label)
     common.print_json(found if as_json else found.state)
+    if not as_json:
+        _say_withheld(found.withheld)
 
 
 def diff(
@@ -182,6 +184,13 @@ def diff(
     common.say((f"{old} -> {new}", "bold"), "" if answer.differences else ": no differences")
     for change in answer.differences:
         showing.difference(change)
+    _say_withheld(answer.withheld)
+
+
+def _say_withheld(paths: list[str]) -> None:
+    if paths:
+        more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+        common.hint(f"Policy withheld {', '.join(paths[:5])}{more}. Neither a value nor a change shows there.")
 
 
 def replay(
@@ -198,6 +207,7 @@ def replay(
     with calls.opened(connection) as api:
         steps, _ = api.pages("history", {"task": task}, "before", 100, None, namespace=namespace, abandoned=abandoned)
         shown: dict[str | None, int] = {}
+        withheld: list[str] = []
         for step in reversed(steps):
             path = {"task": task, "checkpoint": step.checkpoint_id}
             if as_json:
@@ -209,14 +219,18 @@ def replay(
             if step.damaged:
                 continue
             if step.parent in shown:
-                for change in api.call("diff", {"task": task}, old=step.parent, new=step.checkpoint_id).differences:
+                answer = api.call("diff", {"task": task}, old=step.parent, new=step.checkpoint_id)
+                for change in answer.differences:
                     showing.difference(change)
             else:
-                showing.json_field("state", api.call("inspect", path).state)
+                answer = api.call("inspect", path)
+                showing.json_field("state", answer.state)
                 for name in ("record", "metadata"):
                     if getattr(step, name):
                         showing.json_field(name, getattr(step, name))
             shown[step.checkpoint_id] = step.seq
+            withheld += answer.withheld
+    _say_withheld([*dict.fromkeys(withheld)])
 
 
 def introspect(

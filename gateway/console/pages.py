@@ -68,8 +68,9 @@ def checkpoints(visitor: Visitor) -> Response:
 
 def diff(visitor: Visitor) -> Response:
     view, old, new = visitor.call("view"), visitor.query("old"), visitor.query("new")
-    found = visitor.call("diff", old=old, new=new).differences
-    return visitor.page("diff", task=view, old=old, new=new, differences=found[:DIFFERENCES], total=len(found))
+    answer = visitor.call("diff", old=old, new=new)
+    shown, total = answer.differences[:DIFFERENCES], len(answer.differences)
+    return visitor.page("diff", task=view, old=old, new=new, differences=shown, total=total, withheld=answer.withheld)
 
 
 def effects(visitor: Visitor) -> Response:

@@ -38,7 +38,7 @@ def test_diff_and_replay_show_each_change_and_leave_the_holder_alone(agent, oper
     assert set(operator("task", "diff", "t").stdout.splitlines()[1:]) == changes
     assert changes < set(operator("task", "replay", "t").stdout.splitlines())
     assert agent.save("t", {"step": 1, "gone": True})["epoch"] == 1
-    assert operator.json("task", "diff", "t", first) == {"differences": []}
+    assert operator.json("task", "diff", "t", first) == {"differences": [], "withheld": []}
     steps = operator("task", "replay", "t", "--json").stdout.splitlines()
     assert [json.loads(step)["state"]["step"] for step in steps] == [1, 2, 1]
 
