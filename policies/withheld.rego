@@ -14,12 +14,18 @@ paths := _named if {
 _named contains path if some path in _members(resume.withhold)
 
 _named contains path if {
-	some other in _others
+	some other in (_others | _retagged)
 	alone := object.union(_without_checkpoints, other)
 
 	# regal ignore:with-outside-test-context
 	named := resume.withhold with input as alone
 	some path in _members(named)
+}
+
+# A holder from whom something is withheld sheds no rule by changing the task's tags.
+_retagged contains object.union(other, {"claimed": {"tags": tags}}) if {
+	some tags in input.earlier_tags
+	some other in (_others | {object.filter(input, {"checkpoint", "claimed"})})
 }
 
 _others contains other if some other in input.other_checkpoints

@@ -29,6 +29,10 @@ test_other_checkpoints_and_origins_are_asked_about if {
 	_paths("history", changes, {"state.a"}) == {"state.a"}
 }
 
+test_earlier_tags_are_asked_about if {
+	_paths("inspect", {"origins": [_origin], "earlier_tags": [["medical"], []]}, {"state.a"}) == {"state.a"}
+}
+
 test_a_rule_of_another_shape_spoils_the_answer[json.marshal(rule)] if {
 	some rule in ["state.a", true, {"a": "state.a"}]
 	_paths("resume", {}, rule) == {false}

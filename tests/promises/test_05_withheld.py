@@ -16,11 +16,14 @@ from gateway.cli import app
 from gateway.testing import TemporaryGateway
 from tests.audit.live import auditor
 from tests.compatibility.released import RELEASE
+from tests.console.support import Plain, link_code
 from tests.programs import program
 
 RULES = """package gateway.resume
 
 _restricted if "support" in input.caller.groups
+
+_restricted if input.caller.subject == "helpdesk"
 
 withhold contains path if {
 	_restricted
@@ -38,6 +41,11 @@ withhold contains "state.case" if {
 withhold contains "state.diary" if {
 	_restricted
 	input.task.id == "t"
+}
+
+withhold contains "state.chart" if {
+	_restricted
+	"medical" in input.claimed.tags
 }
 
 withhold contains input.claimed.metadata.path if _restricted
@@ -229,6 +237,60 @@ def test_taking_a_label_sheds_no_rule_on_its_attachments(gateway, support):
     assert support.inspect("u").withheld == ["attachments.x"]
 
 
+def test_changing_the_tags_sheds_no_rule(gateway, support):
+    full = gateway.client(local=True)
+    first = full.start("g", {"chart": "HIDDEN"}, tags=["medical"]).checkpoint_id
+    support.resume("g").save({})
+    support.resume("g").save({}, tags=["other"])
+    support.fork("g", "f", checkpoint_id=first)
+    assert support.view("g").tags == ["other"]
+    assert "HIDDEN" not in everything(support, "g") + everything(support, "f")
+    full.resume("g").save({"chart": "public"}, tags=["other"])
+    assert support.inspect("g").state == {"chart": "public"}
+
+
+def test_an_operators_fork_stays_under_the_rules_of_its_source(gateway, full, support):
+    gateway.operator().fork("t", "f")
+    assert "HIDDEN" not in everything(support, "f")
+
+
+def test_a_placeholder_that_was_read_before_the_resume_keeps_its_value(full, support):
+    earlier = support.inspect("t").state["customer"]
+    full.resume("t").save({}, record={}, metadata={})
+    support.resume("t").save({"customer": earlier})
+    assert full.inspect("t").state == {"customer": STATE["customer"]}
+
+
+@pytest.mark.parametrize("cause", ["rewind", "fork"])
+def test_a_placeholder_that_stands_for_nothing_here_is_refused(gateway, full, support, cause):
+    first = support.inspect("t").checkpoint_id
+    full.resume("t").save()
+    stale = support.inspect("t").state
+    summary = gateway.operator().rewind("t", first) if cause == "rewind" else support.fork("t", "f")
+    with pytest.raises(Conflict) as refused:
+        support.resume(summary.task_id).save(stale)
+    assert refused.value.code == "withheld_gone"
+    support.resume(summary.task_id).save()
+    assert full.inspect(summary.task_id).state == STATE
+
+
+@pytest.mark.parametrize("when", ["before", "with", "after"])
+def test_an_attachment_keeps_its_value_and_its_rule_under_another_checkpoint(gateway, support, when):
+    full = gateway.client(local=True)
+    first = full.start("u", {}, metadata={"path": "attachments.x"})
+    first.attach({"x": "HIDDEN"})
+    task = support.resume("u")
+    if when == "before":
+        task.attach(task.attachments, label="next")
+    task.save(label="next", metadata={}, attach=task.attachments if when == "with" else None)
+    if when == "after":
+        task.attach(task.attachments)
+    gateway.operator().prune("u", [first.checkpoint_id])
+    full.fork("u", "f")
+    assert full.inspect("u").attachments == full.inspect("f").attachments == {"x": "HIDDEN"}
+    assert "HIDDEN" not in everything(support, "u") + everything(support, "f")
+
+
 def test_a_history_withholds_what_any_of_its_checkpoints_would(full, support):
     full.resume("t").save({"case": "public"}, metadata={})
     assert support.inspect("t").state == {"case": "public"}
@@ -276,15 +338,29 @@ def test_a_path_that_leads_nowhere_changes_nothing(gateway, support):
     assert (task.state, task.withheld) == (state, [])
 
 
-def test_the_command_line_shows_placeholders(gateway, full):
+def test_the_command_line_shows_placeholders(gateway, full, support):
     environment = {"GATEWAY_URL": gateway.url, "GATEWAY_TOKEN": gateway.identity(groups=["support"])}
     result = CliRunner().invoke(app, ["task", "inspect", "t", "--json"], env=environment)
     assert "state.customer.born" in json.loads(result.stdout)["withheld"]
     assert "HIDDEN" not in result.output
+    support.resume("t").save()
+    for command in ("inspect", "diff", "replay"):
+        result = CliRunner().invoke(app, ["task", command, "t"], env=environment)
+        assert "Policy withheld" in result.stderr
+        assert "HIDDEN" not in result.output
+
+
+def test_the_consoles_diff_says_what_it_left_out(gateway, full):
+    first = full.inspect("t").checkpoint_id
+    with Plain(gateway.url) as browser:
+        browser.sign_in(link_code(gateway, "helpdesk", ["operator"]))
+        page = browser.get("/console/tasks/t/diff", params={"old": first, "new": first}).text
+    assert "Policy withheld" in page
+    assert "HIDDEN" not in page
 
 
 def test_an_auditor_reaches_the_same_decisions(gateway, full, support, tmp_path):
-    support.resume("t").save(metadata={})
+    support.resume("t").save(metadata={}, tags=["new"])
     support.inspect("t")
     evidence, keys = tmp_path / "evidence.jsonl", gateway.folder / "keys" / "public.jwks.json"
     evidence.write_bytes(b"".join(auditor(gateway, inputs=True).export(inputs=True)))

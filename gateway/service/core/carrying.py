@@ -7,6 +7,7 @@
    too, so a save or a fork that changes what a rule reads sheds nothing.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,10 +23,12 @@ from gateway.service.core.work import UnitOfWork
 from gateway.storage.tables import checkpoints as rows
 
 _MOST_ORIGINS = 100
+_MOST_TAG_LISTS = 16
 _MOST_READ = 8
 """How many of the largest states one call may read values from."""
 
 Document = dict[str, Any]
+_Origins = list[facts.Facts]
 _Compared = dict[tuple[str, Steps, Steps], tuple[bool, bool]]
 """For an entry of a source and one that was sent: whether they look the same, and whether the second is another's."""
 
@@ -67,28 +70,30 @@ class Carrier:
         source = self._sources[checkpoint.seq] = self._opened(checkpoint)
         return self._mask.over({"state": source.document["state"]}, checkpoint)[0]["state"]
 
-    def carry(
-        self, sent: Document, clean: Callable[[Document], Document], accepts: Callable[[Checkpoint], bool] | None = None
-    ) -> Document:
-        """`sent` as it is stored. `clean` redacts it, and `accepts` says from where values may come."""
-        found = list(places.find(sent, self.patterns))
+    def hides_by_index(self) -> bool:
+        """Whether a path with a fixed index has hidden something so far."""
+        return any(isinstance(step, int) for path in self._mask.used for step in self.patterns[path])
+
+    def carry(self, sent: Document, clean: Callable[[Document], Document]) -> Document:
+        """`sent` as it is stored. `clean` redacts it."""
         values: dict[Steps, Any] = {}
         strays: dict[Steps, str] = {}
         masked = self._mask.over(sent, None)[0]
         compared: _Compared = {}
-        for path, place in found:
-            given = self._given(place.value, path)
-            if given is None or (accepts is not None and not accepts(given[0].checkpoint)):
+        for path, place in places.find(sent, self.patterns):
+            if not (isinstance(place.value, str) and (match := withheld.WITH_HANDLE.fullmatch(place.value))):
                 continue
-            if _is_in_place(*given, place, masked, compared):
-                values[place.at] = self._take(*given, place)
+            if (given := self._given(match)) is None:  # stored as text, it would silently replace the value
+                raise _gone("another task, another caller, or a checkpoint that a rewind or a restore left behind")
+            source, its_path, was = given
+            if its_path == path and _is_in_place(source, was, place, masked, compared):
+                values[place.at] = self._take(source, was, place)
             else:
                 strays[place.at] = withheld.BARE
         strays = {at: text for at, text in strays.items() if at not in values}
         self.dropped += map(path_text, strays)
         without = places.replaced(sent, dict.fromkeys(values) | strays)
-        if accepts is None:
-            self._require_none_edited(without)
+        self._require_none_edited(without)
         cleaned = clean(without)
         if not values:
             return cleaned
@@ -101,13 +106,10 @@ class Carrier:
         """Tells a retry from a guess: without it, a reused key would say whether two saves came to the same state."""
         return self._task.family.mac("carried", *self._used) if self._used else None
 
-    def _given(self, value: Any, path: str) -> tuple[_Source, Place] | None:
-        """What a placeholder stands for, if this caller was given it under this path."""
-        match = withheld.WITH_HANDLE.fullmatch(value) if isinstance(value, str) else None
-        source = self._source(withheld.seq_in(match)) if match else None
-        if source is None or value not in source.places or source.places[value][0] != path:
-            return None
-        return source, source.places[value][1]
+    def _given(self, match: re.Match[str]) -> tuple[_Source, str, Place] | None:
+        """What a placeholder stands for, and under which path, if this caller was given it."""
+        source = self._source(withheld.seq_in(match))
+        return (source, *source.places[match[0]]) if source and match[0] in source.places else None
 
     def _take(self, source: _Source, was: Place, now: Place) -> Any:
         self._bytes += len(encode(was.value))  # copies of an entry must not fill the memory before they are refused
@@ -120,8 +122,10 @@ class Carrier:
     def _require_none_edited(self, sent: Document) -> None:
         """Text that was added to a placeholder, or a list that was built round it, would silently replace the value."""
         for path, place in places.find(sent, self.patterns):
+            if place.at[0] != place.name[0]:  # a node's write, whose index does not say which entry it becomes
+                continue
             for match in withheld.WITH_HANDLE.finditer(encode(place.value).decode()):
-                if (given := self._given(match[0], path)) and given[1].name == place.name:
+                if (given := self._given(match)) and (given[1], given[2].name) == (path, place.name):
                     raise InvalidValue(
                         "a withheld value cannot be added to; leave its placeholder as it is, or replace it whole. "
                         "To let a list grow, have policy withhold its entries, as in state.notes[*]",
@@ -136,11 +140,7 @@ class Carrier:
             try:
                 self._sources[seq] = None if row is None else self._opened(checkpoints.opened(work, task, row))
             except Gone:
-                raise Conflict(
-                    "a placeholder stands for a withheld value of a checkpoint that has been pruned; "
-                    "resume the task again, and save what that gives you",
-                    code="withheld_gone",
-                ) from None
+                raise _gone("a checkpoint that has been pruned") from None
         return self._sources[seq]
 
     def _opened(self, checkpoint: Checkpoint) -> _Source:
@@ -166,19 +166,43 @@ def origins(work: UnitOfWork, task: OpenTask, sources: Iterable[Checkpoint]) -> 
     return {"origins": _limited(found), "carrier": _carrier(work, task)} if found else {}
 
 
-def origins_through(work: UnitOfWork, task: OpenTask, source: Checkpoint) -> list[facts.Facts]:
+def origins_through(work: UnitOfWork, task: OpenTask, source: Checkpoint) -> _Origins:
     """A checkpoint that the same caller carried values into is no origin itself, so a long run adds none."""
-    earlier: list[facts.Facts] = source.about.get("origins", [])
+    earlier = checkpoints.origins_of(task, source)
     return earlier if source.about.get("carrier") == _carrier(work, task) else [*earlier, _origin(task, source)]
 
 
+def attached(work: UnitOfWork, task: OpenTask, namespace: str, label: str, sources: Iterable[Checkpoint]) -> _Origins:
+    """Attachments have origins of their own, since they may come before or after their checkpoint is sealed."""
+    new = [origin for source in sources for origin in origins_through(work, task, source)]
+    return _limited([*checkpoints.attached_origins(task, namespace, label), *new])
+
+
 def forked(task: OpenTask, original: Checkpoint) -> dict[str, Any]:
-    """The description of a fork's copy, when something is withheld from whoever forks."""
+    """The description of a fork's copy, which stays under the rules of the original."""
     return original.about | {"origins": _limited([*original.about.get("origins", ()), _origin(task, original)])}
 
 
-def origin_ids(found: Iterable[facts.Facts]) -> set[str]:
-    return {origin["checkpoint"]["id"] for origin in found}
+def before_retagging(task: OpenTask, tags: list[str]) -> None:
+    """Tags apply to all of a task's checkpoints, so only a holder who sees everything takes one out of the rules."""
+    record = task.authority
+    earlier = record.earlier_tags or []
+    if not record.withheld:
+        record.earlier_tags = None
+    elif tags != record.tags and record.tags not in earlier:
+        if len(earlier) == _MOST_TAG_LISTS:
+            raise TooLarge(
+                f"holders from whom something is withheld may give a task {_MOST_TAG_LISTS} lists of tags; "
+                "leave the tags as they are, or have someone who may see everything save the task with tags"
+            )
+        record.earlier_tags = [*earlier, record.tags]
+
+
+def _gone(source: str) -> Conflict:
+    return Conflict(
+        f"a placeholder stands for a withheld value of {source}; resume the task again, and save what that gives you",
+        code="withheld_gone",
+    )
 
 
 def _origin(task: OpenTask, checkpoint: Checkpoint) -> facts.Facts:
@@ -188,7 +212,7 @@ def _origin(task: OpenTask, checkpoint: Checkpoint) -> facts.Facts:
     return {"task": place, "checkpoint": shown["checkpoint"], "claimed": shown["claimed"]}
 
 
-def _limited(found: list[facts.Facts]) -> list[facts.Facts]:
+def _limited(found: _Origins) -> _Origins:
     distinct = {origin["checkpoint"]["id"]: origin for origin in reversed(found)}
     if len(distinct) > _MOST_ORIGINS:
         raise TooLarge(

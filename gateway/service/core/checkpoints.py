@@ -1,6 +1,6 @@
 """Sealing checkpoints, and finding and verifying them again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -167,6 +167,28 @@ def nearest_kept(work: UnitOfWork, task: OpenTask, checkpoint_id: str | None, sk
 def attachment_names(task: OpenTask, namespace: str, label: str) -> dict[str, list[Any]]:
     """By key: the value's root chunk and its size."""
     return dict(task.index.get("attached", namespace, label) or {})
+
+
+def attached_origins(task: OpenTask, namespace: str, label: str) -> list[dict[str, Any]]:
+    """Where the withheld values that were carried into these attachments came from."""
+    entry = task.authority.attached_origins and task.index.get("origins", namespace, label)
+    return list(task.family.get(entry["origins"][0])) if entry else []
+
+
+def set_attachments(
+    task: OpenTask, namespace: str, label: str, names: dict[str, list[Any]] | None, origins: Sequence[Any] = ()
+) -> None:
+    """With no `names`, the label has none any more."""
+    task.index.put("attached", namespace, label, value=names)
+    if origins or task.authority.attached_origins:
+        task.authority.attached_origins = True
+        # In the shape of an attachment's entry, by which a sweep knows that the chunk is needed.
+        entry = {"origins": [task.family.put(origins), 0]} if origins else None
+        task.index.put("origins", namespace, label, value=entry)
+
+
+def origins_of(task: OpenTask, checkpoint: Checkpoint) -> list[dict[str, Any]]:
+    return [*checkpoint.about.get("origins", ()), *attached_origins(task, checkpoint.namespace, checkpoint.label)]
 
 
 def attachments_in_event(task: OpenTask, namespace: str, label: str, **more: Any) -> Attachments | None:

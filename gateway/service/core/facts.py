@@ -12,7 +12,7 @@ from gateway.model.jsonvalue import decode, encode
 from gateway.service.core import actions, clients, escrow, labels, ledger, passkeys, taints
 from gateway.service.core.actions import Action
 from gateway.service.core.authority import OpenTask
-from gateway.service.core.checkpoints import Checkpoint
+from gateway.service.core.checkpoints import Checkpoint, origins_of
 from gateway.service.core.records import ApprovalRecord
 from gateway.service.core.work import UnitOfWork
 from gateway.storage.tables import tasks
@@ -74,7 +74,8 @@ def checkpoint_facts(task: OpenTask, *checkpoints: Checkpoint) -> Facts:
     if not checkpoints:
         return {"checkpoint": None, "claimed": None}
     first, *others = (_checkpoint_facts(task, checkpoint) for checkpoint in checkpoints)
-    return first | ({"other_checkpoints": others} if others else {})
+    optional = {"other_checkpoints": others, "earlier_tags": task.authority.earlier_tags}
+    return first | {name: value for name, value in optional.items() if value}
 
 
 def claims(about: dict[str, Any], tags: list[str]) -> Facts:
@@ -198,7 +199,7 @@ def _checkpoint_facts(task: OpenTask, checkpoint: Checkpoint) -> Facts:
         "latest": checkpoint.id == task.authority.head,
         "abandoned": task.is_abandoned(checkpoint.seq),
     }
-    origins = {"origins": checkpoint.about["origins"]} if "origins" in checkpoint.about else {}
+    origins = {"origins": found} if (found := origins_of(task, checkpoint)) else {}
     return {"checkpoint": verified, "claimed": claims(checkpoint.about, task.authority.tags), **origins}
 
 

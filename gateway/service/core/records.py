@@ -315,7 +315,11 @@ class TaskRecord(Record):
     lease_checkpoint: str | None = None
     """The holder has seen this checkpoint and those above `lease_seq`, and may send changes against no other."""
     withheld: list[str] | None = None
-    """The paths at which the holder has been given placeholders."""
+    """The paths at which the holder may have been given placeholders."""
+    earlier_tags: list[list[str]] | None = None
+    """Tags that were replaced by a holder from whom something was withheld. `withhold` rules still see them."""
+    attached_origins: bool | None = None
+    """Whether any attachment has taken a withheld value. It spares other tasks' decisions a read of the index."""
     spent_tokens: list[str] = []
     last_release: LastRelease | None = None
     last_save: LastSave | None = None

@@ -81,14 +81,17 @@ def release(
     shown = [_shown(work, task, checkpoint, state, attachments) for checkpoint in wanted]
     escrowed = _escrowed(work, task, allowed, effect, result) if "escrowed" in leaves else {}
     if allowed.decision.withhold and leaves & {"checkpoints", "result"}:
-        mask = Mask(work, task, places.parse(allowed.decision.withhold))
+        patterns = places.parse(allowed.decision.withhold)
+        mask = Mask(work, task, patterns)
         saved_back = allowed.operation != "diff"
         shown = [_masked(mask, one, each if saved_back else None) for one, each in zip(shown, wanted, strict=True)]
         result = result and _masked(mask, {"result": result}, None)["result"]
         escrowed = _still_shown(escrowed, shown, result)
         members["withheld"] = mask.count or None
-        if wanted and saved_back and mask.used and work.caller.identity == task.authority.holder:
-            task.authority.withheld = sorted(mask.used.union(task.authority.withheld or ()))
+        # A new holder may have placeholders from an earlier read, at paths that lead nowhere in this checkpoint.
+        given = {path for path, steps in patterns.items() if steps[0] != "result"} if kind == "release" else mask.used
+        if wanted and saved_back and given and work.caller.identity == task.authority.holder:
+            task.authority.withheld = sorted(given.union(task.authority.withheld or ()))
     if escrowed:
         members["escrow_released"], filler = counts_by_kind(escrowed), _Filler(work, escrowed)
         shown, result = [*map(filler.checkpoint, shown)], result and filler.value(result)

@@ -50,13 +50,8 @@ class Mask:
     def over(self, document: Mapping[str, Any], source: Checkpoint | None) -> tuple[dict[str, Any], list[str]]:
         """The document as the caller may see it, and where it has placeholders. With no `source`, they are bare."""
         hidden = {}
-        for at, (path, place) in places.outermost(places.find(document, self._patterns)).items():
+        for at, (path, _) in places.outermost(places.find(document, self._patterns)).items():
             self.used.add(path)
-            if source is None:
-                hidden[at] = BARE
-            elif isinstance(place.value, str) and WITH_HANDLE.fullmatch(place.value):
-                hidden[at] = place.value  # saved as text, as in a write that came before its checkpoint
-            else:
-                hidden[at] = placeholder(self._work, self._task, source, path, at)
+            hidden[at] = BARE if source is None else placeholder(self._work, self._task, source, path, at)
         self.count += len(hidden)
         return places.replaced(document, hidden), [*map(path_text, hidden)]

@@ -53,7 +53,7 @@ def drop(work: UnitOfWork, task: OpenTask, doomed: list[Checkpoint], **event: An
     ids = [checkpoint.id for checkpoint in doomed]
     for checkpoint in doomed:
         if task.index.get("label", checkpoint.namespace, checkpoint.label) in (None, checkpoint.id):
-            task.index.put("attached", checkpoint.namespace, checkpoint.label, value=None)
+            checkpoints.set_attachments(task, checkpoint.namespace, checkpoint.label, None)
     ruled = {rule.tag for rule in work.context.settings.retention.rules}
     carried = {tag for checkpoint in doomed for tag in checkpoint.about.get("tags", ()) if tag in ruled}
     task.authority.former_tags = sorted({*task.authority.former_tags, *carried})

@@ -41,7 +41,8 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
     earlier = work.earlier_tasks(ask.task_id) if existing is None else [_make_way(work, existing, source)]
 
     note = clean_note(work)
-    kept = {"owner", "owners_clients", "scopes", "handed_off", "tags", "agent_type", "labels", "last_review"}
+    kept = {"owner", "owners_clients", "scopes", "handed_off", "last_review"}
+    kept |= {"tags", "earlier_tags", "agent_type", "labels"}
     fields = source.authority.model_dump(include=kept) | {"forked_from": source.name, "instruction": note}
     task = work.new_task(source.family, name=ask.task_id, principals=[], request=request, **fields)
     by_owner = work.caller.identity == source.authority.owner
@@ -56,8 +57,9 @@ def fork(work: UnitOfWork, ask: Fork) -> dict[str, Any]:
     work.emit("steer", task, escrow_kept=escrow.copy(work, source, task), **event)
 
     copies: dict[str, str] = {}
+    unseen = allowed.decision.withhold or not by_owner  # the fork goes to the owner, who may see less than an operator
     for original in sorted([start, *others], key=lambda checkpoint: checkpoint.seq):
-        about = carrying.forked(source, original) if allowed.decision.withhold else original.about
+        about = carrying.forked(source, original) if unseen else original.about
         copies[original.id] = _copy(work, source, task, Checkpoint(original.manifest, about), copies, allowed.id)
     checkpoints.set_head(task, "", copies[start.id])
     actions.go_back_to(task, start.claimed)
@@ -221,7 +223,8 @@ def _copy(
     place = {"checkpoint": new_id("ck"), "parent": copies.get(manifest.parent or ""), "saved_at": manifest.saved_at}
     label = str(original.about.get("label", place["checkpoint"]))
     if attached := checkpoints.attachment_names(source, original.namespace, original.label):
-        task.index.put("attached", original.namespace, label, value=attached)
+        origins = checkpoints.attached_origins(source, original.namespace, original.label)
+        checkpoints.set_attachments(task, original.namespace, label, attached, origins)
     attachments = checkpoints.attachments_in_event(task, original.namespace, label)
     event = {"decision": decision, "attachments": attachments and [attachments]}
     return checkpoints.seal(work, task, original.about, event, **place, state=manifest.state).id

@@ -55,31 +55,28 @@ def attach(work: UnitOfWork, ask: Attach) -> dict[str, Any]:
     require_holder(work, task, ask.lease)
     keys = [item.key for item in ask.items]
     refuse_secret_ids(work, namespace=ask.namespace, label=ask.label, attachment_key=keys)
-    items = _items(work, task, cleaner, ask.namespace, ask.label, ask.items)
-    attachments = _attach(work, task, ask.namespace, ask.label, items)
+    attachments = _attach(work, task, ask.namespace, ask.label, *_items(work, task, cleaner, ask.items))
     work.emit("attach", task, attachments=attachments, escrow_kept=escrow.deposit(work, task, cleaner.escrowed))
     return cleaner.told()
 
 
 def _items(
-    work: UnitOfWork, task: OpenTask, cleaner: Cleaner, namespace: str, label: str | None, items: list[Attachment]
-) -> list[_Item]:
-    """Attachments are read under their checkpoint's origins, so they take only the withheld values that those cover."""
-    target = _labelled(work, task, namespace, label) if task.authority.withheld and label is not None else None
-    if target is None:
-        return _cleaned(cleaner, items)
-    carrier, covered = Carrier(work, task), carrying.origin_ids(target.about.get("origins", ())) | {target.id}
-
-    def accepts(source: Checkpoint) -> bool:
-        return carrying.origin_ids(carrying.origins_through(work, task, source)) <= covered
+    work: UnitOfWork, task: OpenTask, cleaner: Cleaner, items: list[Attachment]
+) -> tuple[list[_Item], list[Checkpoint]]:
+    """With the checkpoints that they take withheld values from."""
+    if not task.authority.withheld:
+        return _cleaned(cleaner, items), []
+    carrier = Carrier(work, task)
 
     def carried(number: int, item: Attachment) -> Any:
         def clean(sent: dict[str, Any]) -> dict[str, Any]:
             return {"attachments": {item.key: cleaner.value(sent["attachments"][item.key], ("items", number, "value"))}}
 
-        return carrier.carry({"attachments": {item.key: item.value}}, clean, accepts)["attachments"][item.key]
+        return carrier.carry({"attachments": {item.key: item.value}}, clean)["attachments"][item.key]
 
-    return [(item.key, carried(number, item), item.overwrite) for number, item in enumerate(items)]
+    stored = [(item.key, carried(number, item), item.overwrite) for number, item in enumerate(items)]
+    cleaner.redactions += [{"path": path, "kind": "withheld"} for path in carrier.dropped]
+    return stored, [*carrier.sources.values()]
 
 
 def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
@@ -91,7 +88,7 @@ def _cleaned(cleaner: Cleaner, items: list[Attachment]) -> list[_Item]:
 
 
 def _attach(
-    work: UnitOfWork, task: OpenTask, namespace: str, label: str, items: list[_Item]
+    work: UnitOfWork, task: OpenTask, namespace: str, label: str, items: list[_Item], sources: list[Checkpoint]
 ) -> list[Attachments] | None:
     """Returns what the event says of them."""
     before = checkpoints.attachment_names(task, namespace, label)
@@ -103,7 +100,8 @@ def _attach(
     if len(attached) > limits.ATTACHMENTS:
         raise TooLarge(f"a checkpoint may have {limits.ATTACHMENTS:,} attachments; put the rest in its state")
     require_state_size(sum(size for _, size in attached.values()), work.context.settings.limits, "the attachments")
-    task.index.put("attached", namespace, label, value=attached)
+    origins = carrying.attached(work, task, namespace, label, sources)
+    checkpoints.set_attachments(task, namespace, label, attached, origins)
     replaced, saved = sum(attached[key] != value for key, value in before.items()), None
     if replaced or work.request.call.route == "attach":
         saved = task.index.get("label", namespace, label) or (
@@ -122,7 +120,7 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
         about, state = _with_withheld(work, task, ask, cleaner, carrier)
     require_state_size(state.size, work.context.settings.limits)
     about |= {"size": state.size, "rules": _rules(work)}
-    items = _items(work, task, cleaner, ask.namespace, ask.attach.label, ask.attach.items) if ask.attach else []
+    items, items_sources = _items(work, task, cleaner, ask.attach.items) if ask.attach else ([], [])
     if ask.attach:  # what is attached may change later, so only this can tell a retry from a reused key
         sent = _cleaned(Cleaner(work, task), ask.attach.items) if carrier else items  # with no withheld value
         about["attach"] = b64url(task.family.cipher.mac("attach", encode([ask.attach.label, sent]))[:12])
@@ -141,6 +139,8 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
             record.last_save = LastSave(id=checkpoint_id, state=state.name, size=state.size, rules=about["rules"])
         if record.last_release is not None:
             record.last_release.undo = None  # its lease is in use, so it was answered
+        if "tags" in about:
+            carrying.before_retagging(task, about["tags"])
         agent_type = about.get("agent", {}).get("type", record.agent_type)
         labels.claim(work.tenant, record, agent_type, about.get("tags", record.tags))
         place = {"checkpoint": checkpoint_id, "parent": checkpoints.head_id(task, ask.namespace)}
@@ -148,7 +148,7 @@ def _save(work: UnitOfWork, task: OpenTask, ask: Save, decision: str | None) -> 
         event["escrow_kept"] = escrow.deposit(work, task, cleaner.escrowed)
         if ask.attach:
             label = next(label for label in (ask.attach.label, ask.label, checkpoint_id) if label is not None)
-            event["attachments"] = _attach(work, task, ask.namespace, label, items)
+            event["attachments"] = _attach(work, task, ask.namespace, label, items, items_sources)
         checkpoint = checkpoints.seal(work, task, about, event, **place, state=state.name, saved_at=timestamp(work.now))
     return {"checkpoint_id": checkpoint.id, "seq": checkpoint.seq, "epoch": record.epoch, **cleaner.told()}
 
@@ -173,9 +173,10 @@ def _with_withheld(
     about, fields = _about(work, ask, Cleaner(work, task)), work.request.call.fields
     sent = {name: fields[name] for name in ("record", "metadata") if name in about} | {"state": fields.get("state")}
     if ask.base is not None and ask.changes is not None:
-        if any(isinstance(step, int) for steps in carrier.patterns.values() for step in steps):
+        seen = carrier.view(_earlier_base(work, task, ask.base))
+        if carrier.hides_by_index():
             raise _unusable("policy withholds a list's entry by its index")
-        sent["state"] = changed(task.family.chunks, carrier.view(_earlier_base(work, task, ask.base)), ask.changes)
+        sent["state"] = changed(task.family.chunks, seen, ask.changes)
     stored = carrier.carry(sent, lambda parts: {name: cleaner.value(part, (name,)) for name, part in parts.items()})
     if carrier.dropped and ask.changes is not None:  # the holder may have written that value, and so can send it
         raise _unusable("the changes move a withheld value")

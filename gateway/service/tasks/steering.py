@@ -138,7 +138,7 @@ def abandon_all_after(task: OpenTask, target: Checkpoint, rewind: RewindRecord) 
     record.last_rewind = rewind
     if rewind.moved:
         # What was attached to it is the output of the very step that is being undone.
-        task.index.put("attached", "", target.label, value=None)
+        checkpoints.set_attachments(task, "", target.label, None)
     # Going back to an abandoned checkpoint reclaims the way there.
     ranges = [
         (target.seq + 1, last) if first <= target.seq <= last else (first, last) for first, last in record.abandoned

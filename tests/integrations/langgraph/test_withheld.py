@@ -123,6 +123,13 @@ def test_a_pending_write_keeps_the_value_for_whoever_runs_next(saver, support):
     assert graph(saver).invoke(Command(resume="yes"), THREAD)["customer"] == Customer(name="Anne", born="HIDDEN-born")
 
 
+def test_a_write_to_a_delta_channel_keeps_a_value_from_an_earlier_write(saver, support):
+    chain(saver, DeltaLog, a=says("HIDDEN-a")).invoke({"log": ["HIDDEN-0"]}, THREAD)
+    chain(GatewaySaver(support), DeltaLog, a=lambda state: {"log": state["log"][1:2]}).invoke({"log": []}, THREAD)
+    assert "HIDDEN" not in everything(support)
+    assert chain(saver, DeltaLog).get_state(THREAD).values["log"] == ["HIDDEN-0", "HIDDEN-a", "HIDDEN-a"]
+
+
 def test_sends_and_overwrites_are_covered(saver, support):
     builder = StateGraph(Case).add_node("work", lambda _: {"log": Overwrite(["HIDDEN-new"])})
     builder.add_node("plan", lambda _: {}).add_edge(START, "plan")
