@@ -311,6 +311,9 @@ def test_escrow_gives_back_only_what_is_shown(gateway, support, http):
 def test_a_replayed_result_is_withheld_too(full, support):
     full.resume("t").effect("k", READING, run=lambda _: {"born": "HIDDEN", "name": "Ann"})
     assert support.resume("t").effect("k", READING, run=lambda _: None) == {"born": BARE, "name": "Ann"}
+    for guess in ("HIDDEN", "wrong"):
+        with pytest.raises(Conflict, match="recorded as done"):
+            support.resume("t").settle_effect("k", "done", {"born": guess, "name": "Ann"})
 
 
 def test_a_placeholder_of_a_pruned_checkpoint_is_refused(gateway, full, support):

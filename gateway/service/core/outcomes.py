@@ -32,7 +32,9 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     stored = None if result is None else family.put(result)
     answer = {"key": key, "status": ask.status, "result": result, "redactions": cleaner.redactions}
     answer |= {"escrowed": cleaner.escrowed} if cleaner.escrowed else {}
-    if entry.status == "done" and (ask.status, stored) != ("done", entry.result):
+    # To a holder from whom something is withheld, "the same again" would confirm a guess at another's result.
+    may_guess = ask.lease is not None and task.authority.withheld and not started_under(task, ask.lease, entry)
+    if entry.status == "done" and (may_guess or (ask.status, stored) != ("done", entry.result)):
         raise Conflict("the effect is recorded as done, which is final; start it to get its result", code="effect_done")
     resets_limit = by_operator and ask.status == "failed" and entry.counted > 0
     if entry.status == ask.status and not resets_limit:
