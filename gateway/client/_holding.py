@@ -64,7 +64,7 @@ class Holding(Generic[T]):
     ) -> Flow[T]:
         """Take the task over, if policy allows, and fence off its last holder. Raises Denied with every reason.
 
-        `wait` is how many seconds to wait for an approval or the end of a pause. `scopes` is what the grant should
+        `wait` is how many seconds to wait for an approval, or a pause or halt to end. `scopes` is what the grant should
         carry. `acknowledge` names the URIs of changed resources that the agent accepts.
         """
         task = self._new_task(task_id, ephemeral)

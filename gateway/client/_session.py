@@ -42,7 +42,7 @@ _UNREPEATABLE = {
 }
 """A repeat could undo what someone else did in between."""
 _FREE_TEXT = ("note", "tags", "acknowledge", "resources", "milestone")
-_CURED_BY_WAITING = {"approval_required", "task_paused"}
+_CURED_BY_WAITING = {"approval_required", "task_paused", "halted"}
 _LONGEST_RETRY_AFTER = 30
 
 _NAME = re.compile(TASK_ID_PATTERN), "1 to 200 letters, digits or ._:@- and start with a letter or digit"

@@ -34,7 +34,7 @@ except ModuleNotFoundError as missing:
 
 __all__ = ["TaskReference", "run_task", "run_task_sync"]
 
-_AWAITS_A_PERSON = {"approval_required", "task_paused", "checkpoint_too_old", "operator_must_settle"}
+_AWAITS_A_PERSON = {"approval_required", "task_paused", "halted", "checkpoint_too_old", "operator_must_settle"}
 _LASTING = (ConfigurationError, EffectMismatch, Gone, IntegrityError, InvalidValue, NotFound, ResultNotStored, TooLarge)
 _IDLE_HEARTBEAT_SECONDS = 10
 

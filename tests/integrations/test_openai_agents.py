@@ -27,7 +27,9 @@ from pydantic import BaseModel
 
 from gateway import ConfigurationError, Denied, EffectFailed, EffectUnknown, InvalidValue, PlaceholderWarning
 from gateway.integrations.openai_agents import current_effect, guarded_tool, run_agent
+from gateway.testing import TemporaryGateway
 from tests.client.support import run_snippets
+from tests.promises.remembering import REMEMBERING
 
 set_tracing_disabled(True)
 
@@ -101,6 +103,27 @@ def test_a_run_pauses_until_the_gateway_has_an_approval_and_then_pays_once(gatew
     assert (desk.paid, gateway.client().view("t").status) == ([100], "completed")
     with pytest.raises(Denied, match="not_owner"):
         desk.run(subject="stranger")
+
+
+def test_a_halt_stops_the_run_and_the_model_hears_of_budgets_and_taints():
+    def tool(name):
+        def body(amount: int) -> str:
+            return "ran"
+
+        return guarded_tool(action=name, name=name.replace(".", "_"))(body)
+
+    asked = [("refunds.send", 2001), ("refunds.send", -1), ("web.fetch", 0), ("shell.run", 0)]
+    script = [[function_call(name.replace(".", "_"), {"amount": n}, call_id=f"{name}{n}")] for name, n in asked]
+    with TemporaryGateway() as gateway:
+        gateway.add_policy_data(**REMEMBERING)
+        desk = Desk(gateway, *script, DONE, tools=map(tool, dict(asked)))
+        halt = gateway.operator().halt(actions="web.*")
+        with pytest.raises(Denied, match="halted"):
+            desk.run()
+        gateway.operator().lift_halt(halt.halt_id)
+        desk.run()
+    told = [text.removeprefix("Not done: ").split(":")[0] for text in desk.told()]
+    assert told == ["budget_exceeded", "budget_amount_invalid", "ran", "tainted"]
 
 
 def test_an_approval_inside_the_saved_state_does_not_count(gateway):

@@ -19,7 +19,10 @@ from gateway.integrations.langgraph._codec import decode, encode
 from gateway.integrations.langgraph._requests import CallRequest
 from gateway.integrations.langgraph._run import Run
 
-_STOP_THE_RUN = {"identity_revoked", "not_owner", "task_paused", "task_closed", "action_unlisted", "scope_missing"}
+_STOP_THE_RUN = {
+    *("identity_revoked", "not_owner", "task_paused", "task_closed", "halted"),
+    *("action_unlisted", "scope_missing"),
+}
 """Nothing that the model could do would help. Once a person has, the run can be resumed at this call."""
 
 

@@ -31,8 +31,11 @@ from gateway.integrations._shared.bridge import off_loop
 from gateway.integrations.openai_agents._segment import CallRequest, RunSegment, current_segment, usable_key
 from gateway.integrations.openai_agents._values import as_output, with_note
 
-_FOR_THE_MODEL = {"action_rejected", "action_repeated", "action_unlisted", "redacted_argument"}
-"""Denials that waiting will not cure. The model is told, and may try something else."""
+_FOR_THE_MODEL = {
+    *("action_rejected", "action_repeated", "action_unlisted", "redacted_argument"),
+    *("budget_exceeded", "budget_amount_invalid", "tainted"),
+}
+"""Denials that waiting may never cure. The model is told, and may try something else."""
 
 _unstoppable: set[asyncio.Future[Outcome]] = set()  # the loop itself keeps only weak references
 

@@ -121,6 +121,17 @@ def test_an_action_that_policy_does_not_list_stops_the_run(saver, bank):
     assert bank.paid == []
 
 
+def test_a_halt_stops_the_run_at_the_call_and_it_goes_on_from_there(gateway, saver, bank):
+    graph = agent(saver, [saver.guard(bank.pay, action="claims.note")], [call(amount=1)])
+    halt = gateway.operator().halt(actions="claims.*")
+    with pytest.raises(Denied, match="halted"):
+        graph.invoke(ask(), THREAD)
+    assert bank.paid == []
+    gateway.operator().lift_halt(halt.halt_id)
+    graph.invoke(None, THREAD)
+    assert len(bank.paid) == 1
+
+
 def test_a_guarded_tool_does_not_run_without_the_saver(bank, pay):
     with pytest.raises(ConfigurationError, match="checkpointer=saver"):
         agent(None, [pay], [call(amount=1)]).invoke(ask())
