@@ -114,8 +114,9 @@ def _ask(folder: Path | None, settings: "PolicySettings", documents: list[dict[s
 
     policy = enforceable_candidate(folder, settings)
     with OfflinePolicy(policy, settings) as opa:
-        for document in documents:
-            if not (result := opa.decide(document).as_recorded())["allow"]:
+        for given in documents:
+            document, decision = opa.decide_as_candidate(given)
+            if not (result := decision.as_recorded())["allow"]:
                 break
     rules = refusals(policy, document, result, settings)
     if as_json:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import sqlalchemy as sa
 
@@ -10,6 +12,7 @@ from gateway.service.evidence import decision_log
 from gateway.storage.tables.schema import events, families
 from tests.policy.commands import PAYMENT, READING, context_of, default_policy, deny_if, refusal, run, run_json
 from tests.policy.kit import SMALL, add_rule, web_server
+from tests.promises.remembering import REFUNDS, refund
 
 
 def work(gateway):
@@ -55,6 +58,18 @@ def test_flips_and_changed_terms_are_listed(gateway, tmp_path):
     shown = run("replay", "--tenant", gateway.tenant, "--policy", candidate, on=gateway).stdout
     assert 'effect by agent  scopes ["claims:read"] -> []; operator_settles false -> true' in shown
     assert "create by agent  allow -> deny (ours)" in shown
+
+
+def test_a_candidates_new_budget_is_taken_as_unused(gateway, tmp_path):
+    task = gateway.client().start("t", {})
+    for amount in (5, 2001):
+        task.start_effect(f"k{amount}", refund(amount, "claims.refund"))
+    data = default_policy(tmp_path / "p") / "data.json"
+    data.write_text(json.dumps(json.loads(data.read_text()) | {"budgets": {"b": REFUNDS | {"actions": "claims.*"}}}))
+    changes, _ = replay(gateway, "--policy", data.parent)
+    assert changes == [("t", "effect", "now_denied"), ("t", "effect", "other_terms")]
+    fitting = next(event["id"] for event in gateway.events() if event.get("operation") == "effect")
+    assert run_json("eval", "--decision", fitting, "--policy", data.parent, on=gateway)["allow"]
 
 
 def test_a_rule_that_fails_is_a_change_and_the_replay_goes_on(gateway, tmp_path):

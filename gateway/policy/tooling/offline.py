@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Self
 
-from gateway.model.decision import Decision
+from gateway.model.decision import Budget, Decision
 from gateway.policy.programs import find_opa
 from gateway.policy.runtime.answer import decision_in, policy_named_in
 from gateway.policy.runtime.child import Child
@@ -38,6 +38,20 @@ class OfflinePolicy:
         answer = self._child.ask(document)
         return decision_in(answer, policy_named_in(answer)[0])
 
+    def decide_as_candidate(self, document: dict[str, Any]) -> tuple[dict[str, Any], Decision]:
+        """A budget whose usage the input lacks is new, so nothing of it is used. Also returns the input as asked."""
+        decision, shown = self.decide(document), document.get("budgets")
+        shown = shown if isinstance(shown, dict) else {}
+        unused = {
+            name: budget.model_dump() | {"used": 0, "remaining": budget.limit, "more_at": None}
+            for name, budget in (decision.budgets or {}).items()
+            if not _is_usage_of(budget, shown.get(name))
+        }
+        if not unused:
+            return document, decision
+        document = document | {"budgets": shown | unused}
+        return document, self.decide(document)
+
     def close(self) -> None:
         self._child.stop()
 
@@ -46,6 +60,11 @@ class OfflinePolicy:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _is_usage_of(budget: Budget, usage: Any) -> bool:
+    terms = budget.model_dump(include={"per", "sum"})
+    return isinstance(usage, dict) and all(usage.get(name, value) == value for name, value in terms.items())
 
 
 def calls_out(policy: Policy) -> bool:

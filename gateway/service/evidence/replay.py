@@ -34,7 +34,7 @@ def _replayed(recorded: Recorded, candidate: OfflinePolicy) -> Replayed:
     if recorded.status != "kept":
         return Replayed(recorded, recorded.status)
     try:
-        result = candidate.decide(recorded.input).as_recorded()
+        result = candidate.decide_as_candidate(recorded.input)[1].as_recorded()
     except PolicyUnavailable as error:
         return Replayed(recorded, "fails", error=str(error))
     changed = set(differences(recorded.result, result))
