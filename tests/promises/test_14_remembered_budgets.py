@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gateway import Client, Denied, IntegrityError, NotFound, Unavailable
+from gateway import Client, Denied, EffectUnknown, IntegrityError, NotFound, Unavailable
 from gateway.api.app import create_app
 from gateway.model.identity import Identity
 from gateway.model.transport import Call
@@ -221,6 +221,51 @@ def test_a_restore_resets_nothing_and_returns_nothing_twice(gateway):
     operator.settle_effect("t", "lost", "failed")
     assert used(gateway) == {"agent": 1003}
     assert scrub(context(gateway), gateway.tenant).findings == []
+
+
+def test_a_start_that_was_given_back_leaves_no_free_retry(gateway):
+    agent, operator, safe = gateway.client(), gateway.operator(), refund(2000, "refunds.safe")
+    task = agent.start("t", 1)
+    task.start_effect("k", safe)
+    operator.settle_effect("t", "k", "failed")
+    with witness_full(gateway), pytest.raises(Unavailable):
+        task.start_effect("k", safe)
+    task.start_effect("k", safe)
+    assert used(gateway) == {"agent": 2000}
+
+    restore = back_up(gateway)
+    operator.settle_effect("t", "k", "failed")
+    restore()
+    operator.acknowledge_restore()
+    operator.continue_("t")
+    task = agent.resume("t")
+    with pytest.raises(EffectUnknown):
+        task.start_effect("k", safe)
+    task.settle_effect("k", "failed")
+    task.start_effect("k", safe)
+    assert used(gateway) == {"agent": 2000}
+
+
+def test_a_backup_with_starts_that_were_never_witnessed_hides_no_later_charge_or_taint(gateway):
+    agent, operator = gateway.client(), gateway.operator()
+    task = agent.start("t", 1)
+    restore_early = back_up(gateway)
+    task.start_effect("first", refund(1))
+    with witness_full(gateway):
+        for key, undone in (("refund", refund(20)), ("fetch", FETCH)):
+            with pytest.raises(Unavailable):
+                task.start_effect(key, undone)
+        restore_unwitnessed = back_up(gateway)
+        restore_early()
+    operator.acknowledge_restore()
+    operator.continue_("t")
+    task = agent.resume("t")
+    task.start_effect("second", refund(300))
+    task.start_effect("fetched", FETCH)
+    for restore in (restore_unwitnessed, back_up(gateway), restore_early):
+        restore()
+        operator.acknowledge_restore()
+        assert (used(gateway), operator.view("t").taints) == ({"agent": 301}, ["untrusted"])
 
 
 def test_usage_that_is_deleted_refuses_until_it_is_counted_again_from_the_witness(gateway):

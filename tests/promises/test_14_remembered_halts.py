@@ -1,8 +1,11 @@
 """A halt stops resumes and effects at once, whatever the agent saves or the database forgets."""
 
+import threading
+
 import pytest
 
 from gateway import InvalidValue, NotFound
+from gateway.testing import TemporaryGateway
 from tests.promises.kit import ASSESS, Api, after_next_decision, back_up, declaring, denied
 from tests.promises.remembering import action
 
@@ -35,6 +38,24 @@ def test_a_halt_stops_resumes_effects_and_grants_until_it_is_lifted(gateway, ter
     operator.lift_halt(halt.halt_id)
     assert operator.introspect(grants[0]).active
     assert agent.resume("t").start_effect("k", ASSESS).status == "started"
+
+
+def test_no_save_or_pruning_frees_a_grant_from_a_halt_on_its_action():
+    with TemporaryGateway() as gateway:  # here, a resume's grant has a scope
+        agent, operator = gateway.client(), gateway.operator()
+        first = agent.start("t", 1, record=declaring(action("claims.read"))).checkpoint_id
+        task = agent.resume("t")
+        grants = [task.grant]
+        task.save(2, record=declaring(action("claims.write")))
+        gateway.clock.advance(2)
+        task.renew_grant()
+        grants.append(task.grant)
+        task.save(3, record={})
+        agent.prune("t", [first])
+        for name, active in (("claims.read", [False, True]), ("claims.write", [True, False])):
+            halt = operator.halt(actions=name)
+            assert [operator.introspect(grant).active for grant in grants] == active
+            operator.lift_halt(halt.halt_id)
 
 
 def test_it_leaves_other_work_alone(gateway):
@@ -74,6 +95,14 @@ def test_nor_is_burying_it_under_others(gateway):
     task.save(1, tags=[])
     with denied("halted"):
         task.start_effect("k", ASSESS)
+
+
+def test_the_sdk_waits_for_a_halt_to_be_lifted(gateway):
+    task, operator = gateway.client().start("t", 1), gateway.operator()
+    lifting = threading.Timer(0.2, operator.lift_halt, [operator.halt().halt_id])
+    lifting.start()
+    assert task.start_effect("k", ASSESS, wait=60).status == "started"
+    lifting.join()
 
 
 def test_a_halt_that_races_a_start_stops_it(gateway):

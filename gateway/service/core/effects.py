@@ -150,6 +150,8 @@ def _retry_facts(work: UnitOfWork, task: OpenTask, earlier: EffectRecord, wanted
         return None
     if not is_callers(work, task, earlier, settling=True) or ledger.is_lost(task.family, wanted.digest):
         return None
+    if any(charge.returned for charge in earlier.charges or ()):  # a retry rests on its first start's charges
+        return None
     approvals = _kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
     facts = head | effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
     return facts if decisions.ask(work, policy_input(work, "effect", task, facts)).idempotent else None
@@ -258,7 +260,7 @@ def _start(
     entry.approvals, entry.approval_round = actions.unspent(task, digest), authority.approval_round
     charges = [] if retry else budgets.reserve(work, task, decision, wanted.action["arguments"])
     entry.charges = budgets.with_earlier(earlier, charges)
-    entry.taints = taints.add(task.family, decision.taints or ()) or None
+    entry.taints = taints.add(work.tenant, task.family, decision.taints or ()) or None
     if retry and earlier:  # it needs no undoing: if its answer is lost, it can be retried again
         entry.taints = earlier.taints
         entry.approvals += _kept_approvals(task, earlier)

@@ -101,7 +101,7 @@ class TenantRecord(Record):
     pins: str | None = None
     budgets: str | None = None
     charges: int | None = None
-    """How many charges and refunds the budgets' meters have taken."""
+    """The number of the last charge or refund that the budgets' meters have taken."""
     halts: list[HaltRecord] | None = None
     folded: bool = False
     """Revocations are found whatever the subject's case. In format 1 they were not."""
@@ -256,6 +256,14 @@ class EscrowKey(Record):
     """How often the owner had been revoked when it was made. One more voids it, even if that is lifted."""
 
 
+class GrantSpan(Record):
+    """When grants were issued for one declared action, and when the last of them expires."""
+
+    first: int
+    last: int
+    expires_at: int
+
+
 class TaskRecord(Record):
     name: str
     status: Literal["active", "paused", "completed", "terminated", "deleted"] = "active"
@@ -290,6 +298,8 @@ class TaskRecord(Record):
     agent_type: str | None = None
     labels: Labels | None = None
     """What it was created with, or an operator set. `tags` and `agent_type` are the agent's latest claim."""
+    granted: dict[str, GrantSpan] | None = None
+    """By action name, for halts."""
     shed_labels: list[str] | None = None
     """Those that it has claimed and dropped."""
     spender: Identity | None = None

@@ -16,7 +16,7 @@ from gateway.model.escrow import ESCROWED, counts_by_kind
 from gateway.model.events import EventType
 from gateway.model.jsonvalue import RawJson, decode, encode
 from gateway.sealing import tree
-from gateway.service.core import actions, checkpoints, escrow, ledger, places
+from gateway.service.core import actions, checkpoints, escrow, halts, ledger, places
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.decisions import Allowed
@@ -238,5 +238,7 @@ def _grant(
         action_digest=_digest_for_tools(work, allowed, effect) if effect else None,
         idempotency_key=ledger.idempotency_key(task.family, effect.key, effect.action.digest) if effect else None,
     )
+    if scopes and effect is None:
+        halts.note_grant(task, allowed.input, claims.issued_at, claims.expires_at)
     grant = sign_grant(claims, context.keys, context.keys.deployment)
     return {"grant": grant, "grant_expires_at": timestamp(claims.expires_at), "scopes": scopes}

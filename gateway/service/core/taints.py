@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from gateway.service.core.authority import Family
 from gateway.service.core.records import TaintRecord
+from gateway.service.core.tenant import Tenant
 
 Onsets = dict[str, int]
 """By taint: the version at which it was set. One that is removed and set again has another."""
@@ -18,26 +19,27 @@ def still_standing(family: Family, onsets: Onsets | None) -> list[str]:
     return [name for name, since in standing(family).items() if (onsets or {}).get(name) == since]
 
 
-def add(family: Family, names: Iterable[str]) -> Onsets:
+def add(tenant: Tenant, family: Family, names: Iterable[str]) -> Onsets:
     """Returns those that the family did not have."""
     new = {}
     for name in names:
         before = _of(family, name)
+        version = tenant.number_after(before.version)
         if before.since is None:
-            new[name] = before.version + 1
-        _put(family, name, TaintRecord(version=before.version + 1, since=before.since or new[name]))
+            new[name] = version
+        _put(family, name, TaintRecord(version=version, since=before.since or version))
     return new
 
 
-def remove(family: Family, name: str) -> None:
-    _put(family, name, TaintRecord(version=_of(family, name).version + 1))
+def remove(tenant: Tenant, family: Family, name: str) -> None:
+    _put(family, name, TaintRecord(version=tenant.number_after(_of(family, name).version)))
 
 
-def take_back(family: Family, onsets: Onsets | None) -> None:
+def take_back(tenant: Tenant, family: Family, onsets: Onsets | None) -> None:
     """For a start that was never answered. A taint stays if another start has set it too."""
     for name, since in (onsets or {}).items():
         if _of(family, name).version == since:
-            remove(family, name)
+            remove(tenant, family, name)
 
 
 def catch_up(family: Family, told: Mapping[str, TaintRecord]) -> None:

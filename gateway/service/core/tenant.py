@@ -142,6 +142,10 @@ class Tenant:
             )
         return self._maps[pointer]
 
+    def number_after(self, last: int) -> int:
+        """Also above every number given before the last restore, which another backup may hold and the witness lack."""
+        return max(last, self.record.generation << 36) + 1
+
     def empty_map(self, pointer: str) -> None:
         setattr(self.record, pointer, None)
         self._maps.pop(pointer, None)

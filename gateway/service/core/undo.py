@@ -57,10 +57,11 @@ def undo_start(name: str, generation: int, key: str, event: str, work: UnitOfWor
     # If the action has started again meanwhile, that start has spent the approvals.
     latest = ledger.starts_of(family, digest) == before.starts_before + 1
     failed = {"status": "failed", "counted": entry.counted - 1, "approvals": [], "request": None, "undo": None}
+    failed["idempotent"] = None  # the next start is no retry of one that was taken back
     if before.charges and entry.charges:
         given_back = budgets.give_back(work, entry.charges[-before.charges :])
         failed["charges"] = entry.charges[: -before.charges] or given_back
-    taints.take_back(family, entry.taints)
+    taints.take_back(work.tenant, family, entry.taints)
     ledger.replace(family, entry, entry.model_copy(update=failed) if before.had_failed else None, starts=-latest)
     if ledger.status_of(family, digest) is None:
         ledger.forget_run(work.tenant, task, digest)

@@ -159,7 +159,8 @@ def _reapply_refunds(family: Family, history: FamilyHistory) -> None:
         with suppress(IntegrityError):
             present = ledger.find(family, key)
             if present is not None and present.charges and (told is None or told["started_at"] >= present.started_at):
-                charges = [Charge(**charge) for charge in (told or {}).get("charges", ())] or None
+                undone = [charge.model_copy(update={"returned": True}) for charge in present.charges]
+                charges = undone if told is None else [Charge(**charge) for charge in told.get("charges", ())] or None
                 if charges != present.charges:
                     ledger.put(family, present.model_copy(update={"charges": charges}))
 

@@ -120,7 +120,7 @@ def inherit(work: UnitOfWork, task: OpenTask, earlier: OpenTask, *, by_owner: bo
     clients.inherit(record, theirs)
     labels.inherit(work.tenant, record, theirs)
     if earlier.family is not task.family:
-        taints.add(task.family, taints.standing(earlier.family))
+        taints.add(work.tenant, task.family, taints.standing(earlier.family))
     task.limit_scopes(theirs.scope_limit)
     if theirs.stopped_with_source and by_owner:
         record.status = "paused"

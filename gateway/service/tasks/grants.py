@@ -61,11 +61,12 @@ def _stands(work: UnitOfWork, grant: GrantClaims) -> bool:
 
 
 def _action_names(work: UnitOfWork, task: OpenTask, grant: GrantClaims) -> list[str]:
-    """What a grant is for: its effect, or else what the task has yet to do of what it declares, or did on resuming."""
+    """What a grant is for: its effect, or else what earned its scopes and what the task has yet to do."""
     if grant.effect_key is not None:
         effect = ledger.find(task.family, grant.effect_key)
         return [effect.name] if effect else []
     declared = {ref.digest: task.family.get(ref.chunk) for ref in task.authority.declared}
     with suppress(Gone, NotFound):
         declared |= actions.actions_in(checkpoints.load(work, task, task.authority.lease_checkpoint).claimed)
-    return [action["name"] for digest, action in declared.items() if ledger.status_of(task.family, digest) != "done"]
+    to_do = [action["name"] for digest, action in declared.items() if ledger.status_of(task.family, digest) != "done"]
+    return to_do + halts.granted_at(task, grant.issued_at) if grant.scopes else to_do

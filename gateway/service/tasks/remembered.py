@@ -38,7 +38,7 @@ def remove_taint(work: UnitOfWork, ask: RemoveTaint) -> dict[str, Any]:
     allowed = require(work, "remove_taint", task, {"request": {"taint": ask.taint}})
     if ask.taint not in taints.standing(task.family):
         raise NotFound("the task has no such taint; see its `taints` for those that it has", code="taint_not_found")
-    taints.remove(task.family, ask.taint)
+    taints.remove(work.tenant, task.family, ask.taint)
     detail = {"taint": ask.taint} | (note_detail(clean_note(work)) or {})
     work.emit("steer", task, detail, operation="remove_taint", decision=allowed.id)
     return summary(task)
