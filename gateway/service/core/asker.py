@@ -14,6 +14,12 @@ def remember(work: UnitOfWork, task: OpenTask) -> None:
             task.index.put("asker", value=told)
 
 
+def remember_start(work: UnitOfWork, task: OpenTask, digest: str) -> None:
+    """Whatever the gate answered. A token that was used for an action that is not pending says nothing of those."""
+    if any(ref.digest == digest for ref in (*task.authority.declared, *task.authority.requested)):
+        remember(work, task)
+
+
 def recall(task: OpenTask) -> tuple[Caller, str] | None:
     """The caller and its address. None until the present owner has asked, as after a fork or a handoff."""
     if (told := task.index.get("asker")) is None:

@@ -11,7 +11,7 @@ from gateway.model.encoding import b64
 from gateway.model.errors import Denied, Gone, NotFound, PolicyUnavailable, Reason
 from gateway.model.jsonvalue import encode
 from gateway.model.passkeys import blinded_action
-from gateway.service.core import budgets, clients, halts, passkeys
+from gateway.service.core import asker, budgets, clients, halts, passkeys
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.checkpoints import Checkpoint
 from gateway.service.core.context import GATEWAY
@@ -62,6 +62,8 @@ def require(
             with suppress(PolicyDenied):
                 record_decision(work, task, document, decision, **members)
         raise refusal
+    if task is not None and operation == "effect":
+        asker.remember_start(work, task, document["action"]["digest"])
     return record_decision(work, task, document, decision, **members)
 
 

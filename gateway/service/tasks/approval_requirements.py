@@ -4,13 +4,13 @@ Its answer allows nothing, so it is no decision for the log.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gateway.model.decision import ActionNeeds, Decision
 from gateway.model.errors import Gone, IntegrityError, NotFound, PolicyUnavailable
 from gateway.model.identity import Caller
-from gateway.service.core import actions, asker, budgets, checkpoints, facts, halts, ledger
+from gateway.service.core import actions, asker, budgets, checkpoints, effects, facts, halts, ledger
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.facts import Facts
 from gateway.service.core.work import UnitOfWork
@@ -33,11 +33,10 @@ def standings(
     work: UnitOfWork, task: OpenTask, pending: list[Facts], seen: dict[str, ActionNeeds], ask: Ask
 ) -> list[Standing]:
     """`seen` is what policy said of each for a view, which knows neither the agent's token nor its record."""
-    head = None
-    if pending:
-        with suppress(Gone, NotFound, IntegrityError):
-            head = facts.checkpoint_facts(task, checkpoints.load(work, task))
-    return [_standing(work, task, action, seen[action["digest"]], head, ask) for action in pending]
+    if not pending:
+        return []
+    gate = _Gate(work, task, pending, ask)
+    return [_standing(gate, action, seen[action["digest"]]) for action in pending]
 
 
 def guarded_actions(work: UnitOfWork, task: OpenTask) -> list[Standing]:
@@ -63,37 +62,77 @@ def may_need_approval(work: UnitOfWork, task: OpenTask) -> bool:
     return work.once(("needs approval", task.uid), find_out)
 
 
-def _standing(
-    work: UnitOfWork, task: OpenTask, action: Facts, needs: ActionNeeds, head: Facts | None, ask: Ask
-) -> Standing:
-    if action["redacted"] or actions.has_run(task, action["digest"]):
-        return Standing(action, needs, "redacted" if action["redacted"] else "started")
-    awaits, codes = needs.approvals_valid < needs.approvals_required, set[str]()
-    if head is not None:
+class _Gate:
+    """Policy, asked in the agent's place."""
+
+    def __init__(self, work: UnitOfWork, task: OpenTask, pending: list[Facts], ask: Ask) -> None:
+        self.work, self.task, self._pending, self._ask = work, task, pending, ask
+        record, known = task.authority, asker.recall(task)
+        stand_in = Caller(identity=record.owner, tenant=work.tenant.name, roles=("agent",), expires_at=0)
+        self._caller, self._source = known or (stand_in.model_copy(update={"scopes": tuple(record.scopes)}), "local")
+        self.knows_token = known is not None
+        self.head: Facts = {}
+        self.head_fault: str | None = None
         try:
-            decision, as_the_agent = _ask_the_gate(work, task, action, head, ask)
-        except PolicyUnavailable:
-            codes = {"policy_unavailable"}
-        else:
+            self.head = facts.checkpoint_facts(task, checkpoints.load(work, task))
+        except (Gone, NotFound, IntegrityError) as error:
+            self.head_fault = error.code
+
+    def on_start(self, action: Facts) -> Decision:
+        task, digest = self.task, action["digest"]
+        terms = (task.authority.request_terms or {}).get(digest)
+        key = (terms and terms.effect) or ""
+        sent = {"name": action["name"], "arguments": action["arguments"]}
+        wanted = effects.Wanted(key, digest, sent, literal=True)  # a redacted action does not come this far
+        earlier = ledger.find(task.family, key) if key else None
+        if earlier and earlier.idempotent and earlier.status != "done" and earlier.action.digest == digest:
+            approvals = effects._kept_approvals(task, earlier) + actions.unspent(task, digest)
+            retry = effects.effect_facts(self.work, task, wanted, earlier, approvals, uncounted=earlier.counted)
+            if (decision := self._preview(retry)).idempotent:
+                return decision
+        starts = ledger.starts_named(task.family, action["name"])
+        return self._preview({"action": action, "effect": {"key": key, "repeat": False, "earlier_with_name": starts}})
+
+    @cached_property
+    def holding_up_resume(self) -> dict[str, ActionNeeds]:
+        """A rule that reads `input.actions` asks for approvals at a resume, and not at a start."""
+        declared = {ref.digest for ref in self.task.authority.declared}
+        awaited = [action for action in self._pending if action["digest"] in declared and action["ledger"] is None]
+        needs = self._ask(self._input("view", {"actions": awaited})).needs if awaited else {}
+        return {digest: each for digest, each in needs.items() if each.approvals_valid < each.approvals_required}
+
+    def _preview(self, start: Facts) -> Decision:
+        document = self._input("effect", start | {"effect": start["effect"] | {"preview": True}})
+        return budgets.ask_with_usage(self.work, self.task, document, self._ask)
+
+    def _input(self, operation: str, more: Facts) -> Facts:
+        document = facts.policy_input(self.work, operation, self.task, self.head | more, self._caller)
+        return document | {"source": self._source}
+
+
+def _standing(gate: _Gate, action: Facts, needs: ActionNeeds) -> Standing:
+    task, digest = gate.task, action["digest"]
+    if action["redacted"] or actions.has_run(task, digest):
+        return Standing(action, needs, "redacted" if action["redacted"] else "started")
+    codes = set[str]()
+    if gate.head_fault:
+        codes = {gate.head_fault}
+    else:
+        try:
+            decision = gate.on_start(action)
             codes = {reason.code for reason in decision.reasons}
             awaits = "approval_required" in codes
-            needs = decision.needs.get(action["digest"]) or _agreeing(needs, awaits)
-            codes = codes - _ABOUT_THE_TASK - {"approval_required"} if as_the_agent else set()
-    if halts.covering(work.tenant, task, [action["name"]]):
+            disputed = not awaits and needs.approvals_valid < needs.approvals_required
+            at_resume = gate.holding_up_resume.get(digest) if disputed else None
+            needs = at_resume or _agreeing(decision.needs.get(digest, needs), awaits)
+            # A stand-in for the agent's token would be denied for what it lacks.
+            codes = codes - _ABOUT_THE_TASK - {"approval_required"} if gate.knows_token else set()
+        except PolicyUnavailable:
+            codes = {"policy_unavailable"}
+    if halts.covering(gate.work.tenant, task, [action["name"]]):
         codes.add("halted")
+    awaits = needs.approvals_valid < needs.approvals_required
     return Standing(action, needs, "awaiting_approval" if awaits else "blocked" if codes else "ready", sorted(codes))
-
-
-def _ask_the_gate(work: UnitOfWork, task: OpenTask, action: Facts, head: Facts, ask: Ask) -> tuple[Decision, bool]:
-    """Also returns whether the agent's own token was known. A stand-in would be denied for what it lacks."""
-    record, known = task.authority, asker.recall(task)
-    stand_in = Caller(identity=record.owner, tenant=work.tenant.name, roles=("agent",), expires_at=0)
-    caller, source = known or (stand_in.model_copy(update={"scopes": tuple(record.scopes)}), "local")
-    terms = (record.request_terms or {}).get(action["digest"])
-    starts = ledger.starts_named(task.family, action["name"])
-    effect = {"key": (terms and terms.effect) or "", "repeat": False, "earlier_with_name": starts, "preview": True}
-    document = facts.policy_input(work, "effect", task, head | {"action": action, "effect": effect}, caller)
-    return budgets.ask_with_usage(work, task, document | {"source": source}, ask), known is not None
 
 
 def _agreeing(needs: ActionNeeds, awaits: bool) -> ActionNeeds:
