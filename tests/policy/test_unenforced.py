@@ -55,6 +55,18 @@ def test_a_running_gateway_fails_closed_until_the_teams_own_rules_read_it(folder
     assert "ours" in {reason.code for reason in engine.decide({}).reasons}
 
 
+def test_groups_that_a_rule_asks_for_must_be_read(folder, start):
+    asking = """package gateway.actions
+        also_required contains _both(action) if some action in at_hand
+        _both(action) := {"digest": action.digest, "approvals": 2, "approver_groups": ["risk"]}
+    """
+    add(folder, {}, asking)
+    with pytest.raises(ConfigurationError, match=r"ours.rego:3: no decision reads `approver_groups`"):
+        start()
+    (folder / "own.rego").write_text(deny_if("data.gateway.actions.also_required[_].approver_groups == []"))
+    assert start().last_digest
+
+
 def test_an_ordinary_policy_is_loaded_without_parsing(tmp_path, start, monkeypatch):
     monkeypatch.delattr(unenforced, "parse")
     assert start(folder=default_policy(tmp_path / "p", ours=deny_if("input.now < 0"))).last_digest

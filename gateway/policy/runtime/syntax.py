@@ -127,6 +127,16 @@ def references(node: Any) -> Iterator[Node]:
         yield from references(children(node))
 
 
+def nodes_in(node: Any) -> Iterator[Node]:
+    """Every node in this part of a tree."""
+    if isinstance(node, list):
+        for child in node:
+            yield from nodes_in(child)
+    elif isinstance(node, dict):
+        yield node
+        yield from nodes_in(children(node))
+
+
 def children(node: Node) -> list[Any]:
     """Without what only names something: a reference's first word, a rule's own name, and what `with` replaces."""
     if node.get("type") == "ref":

@@ -12,7 +12,7 @@ from typing import Any
 from gateway.policy.runtime.compiler import printable, require_servable
 from gateway.policy.runtime.defaults import default_files
 from gateway.policy.runtime.files import DATA, BrokenPolicy, Policy, Problem, is_served
-from gateway.policy.runtime.syntax import DECISION, Program, dotted, overlap, parse
+from gateway.policy.runtime.syntax import DECISION, Node, Program, Ref, Rule, dotted, nodes_in, overlap, parse
 
 MEMBERS: dict[str, tuple[Any, ...]] = {
     "escrow": (None, {}),
@@ -27,7 +27,9 @@ RULES = {
 """Optional rules, each with the packages in which the default policy reads it."""
 
 _UPGRADE = "run `gateway policy upgrade` to take this release's default policy, or remove it"
-_RULE_NAME = re.compile(rf"\b(?:{'|'.join(RULES)})\b".encode())
+_ALSO_REQUIRED: Ref = ("data", "gateway", "actions", "also_required")
+_GROUPS = "approver_groups"
+_NEWER_NAME = re.compile(rf"\b(?:{'|'.join([*RULES, _GROUPS])})\b".encode())
 
 
 def require_enforceable(opa: Path, policy: Policy, allow_http: bool) -> None:
@@ -54,7 +56,23 @@ def unenforced(program: Program, policy: Policy) -> list[Problem]:
             remedy = _UPGRADE if package in homes else f"move it to {' or '.join(homes)}"
             message = f"no decision reads `{rule.name}` in the package {package}, so it would be ignored; {remedy}"
             problems.append(Problem("unasked", printable(message), rule.module.file, rule.line))
-    return problems
+    return [*problems, *_unread_groups(program, reached)]
+
+
+def _unread_groups(program: Program, reached: set[Rule]) -> Iterator[Problem]:
+    """An older policy would count the approvals that `also_required` asks for, and take them from anybody."""
+    asking = program.reached_from(_ALSO_REQUIRED)
+    if any(_names_groups(node) for rule in reached - asking for node in nodes_in(rule.node)):
+        return
+    for rule in filter(asking.__contains__, program.rules):
+        keys = (key for node in nodes_in(rule.node) if node.get("type") == "object" for key, _ in node["value"])
+        if any(map(_names_groups, keys)):
+            message = f"no decision reads `{_GROUPS}` in `also_required`, so anybody could approve; {_UPGRADE}"
+            yield Problem("unasked", message, rule.module.file, rule.line)
+
+
+def _names_groups(node: Node) -> bool:
+    return node.get("type") == "string" and node["value"] == _GROUPS
 
 
 def data_line(policy: Policy, key: str, value: str = "") -> int | None:
@@ -75,4 +93,4 @@ def _worth_parsing(policy: Policy) -> bool:
     defaults = {name: content for name, content in default_files().items() if is_served(name) and name != DATA}
     if defaults.items() <= modules.items():  # intact, they read their own rules
         modules = {name: content for name, content in modules.items() if name not in defaults}
-    return any(_members_in_use(policy)) or any(map(_RULE_NAME.search, modules.values()))
+    return any(_members_in_use(policy)) or any(map(_NEWER_NAME.search, modules.values()))
