@@ -63,6 +63,7 @@ SLIPS = {
     "settled": (deny_if('input.request.status == "succeeded"'), 3, "use one of: done, failed"),
 }
 SOUND = {
+    "group_set": requirement('"digest": action.digest, "approvals": 1, "approver_groups": {"risk"}'),
     "wrapped": rules('deny contains {"code": "lib", "message": m} if some m in data.lib.deny'),
     "lib": rules('deny contains "no" if input.now < 0\nspare(x) := x\nallowed_hosts := {input.source}', "lib"),
     "more": rules('deny contains {"code": "a.b", "message": input.tenant, "detail": 1}'),

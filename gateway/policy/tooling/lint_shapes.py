@@ -97,7 +97,7 @@ def _object_faults(member: Value, rule: Rule, program: Program, values: Values) 
 
 
 def _member_fault(name: str, kind: str, value: Value) -> str | None:
-    if _kind(value) not in (kind, "unknown"):
+    if _kind(value) not in (_COLLECTIONS if kind == "array" else (kind, "unknown")):
         return f"gets {_a(_kind(value))} as `{name}`, which must be {_a(kind)}"
     if name == "code" and value.text is not None and not CODE.fullmatch(value.text):
         return "gets a `code` that is not 1 to 64 letters, digits and _ . -"
