@@ -47,6 +47,8 @@ def _unasked(program: Program) -> Iterator[Problem]:
         in_gateway = rule.path[1] == "gateway"
         if rule in reached or (name in RULES and in_gateway):  # `unenforced` reports those
             continue
+        if rule.path[1] == "system":  # OPA itself asks these, such as `system.authz.allow`
+            continue
         if name in FORMS:
             homes = RULES.get(name) or sorted({dotted(one.fixed_path[1:-1]) for one in reached if one.name == name})
             message = f"no decision asks for `{name}` in the package {package}; use one of: {', '.join(homes)}"
