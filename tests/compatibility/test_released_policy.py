@@ -124,7 +124,7 @@ def test_budgets_that_it_cannot_enforce_stop_effects(deployment):
     released = data.read_bytes()
     deployment.add_policy_data(budgets={"refunds": REFUNDS})
     try:
-        with pytest.raises(PolicyUnavailable, match="budgets that this policy does not enforce"):
+        with pytest.raises(PolicyUnavailable, match="policy cannot be loaded"):
             deployment.client().start("budgeted", 1).start_effect("k", ASSESS)
     finally:
         data.write_bytes(released)

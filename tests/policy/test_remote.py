@@ -9,6 +9,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gateway.model.errors import ConfigurationError, PolicyUnavailable
+from gateway.policy.runtime.disk import read_policy
+from gateway.policy.runtime.files import pack
 from gateway.policy.tooling import tools
 from tests.policy.kit import ALLOW, LARGE, SMALL, free_port, opa_server, web_server, write_keys, write_policy
 
@@ -129,3 +131,16 @@ def test_gated_failing_server_is_no_decision_and_is_asked_once(start, server):
         with pytest.raises(PolicyUnavailable):
             engine.decide(SMALL)
     assert len(asked) == 1
+
+
+def test_no_effect_starts_under_a_bundle_whose_budgets_no_rule_reads(start, folder, tmp_path):
+    data = json.loads((folder / "data.json").read_text())
+    (folder / "data.json").write_text(json.dumps(data | {"budgets": {"refunds": {"limit": 1}}}))
+    policy = read_policy(folder, 1)  # `tools.build` would refuse it, but an earlier release's did not
+    manifest = json.dumps({"revision": policy.revision}).encode()
+    (served := tmp_path / "bundle.tar.gz").write_bytes(pack(policy.files | {".manifest": manifest}))
+    with opa_server("--bundle", served) as port:
+        engine = start(opa_url=f"http://127.0.0.1:{port}")
+        assert engine.decide(SMALL | {"operation": "resume"}).allow
+        with pytest.raises(PolicyUnavailable, match="budgets that this policy does not enforce"):
+            engine.decide(SMALL | {"operation": "effect"})
