@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import common
+from gateway.cli import common, options
 from gateway.model.encoding import b64
 from gateway.model.errors import ConfigurationError, InvalidValue
 
@@ -23,6 +23,7 @@ def link(
         int | None, typer.Option(min=1, max=65535, help="Used if console.url is not set. Default: server.port.")
     ] = None,
     config: common.Config = None,
+    groups: options.Groups = None,
 ) -> None:
     """Print a link that signs someone in once, as an identity of the local issuer."""
     from gateway.service.admin import sessions
@@ -31,7 +32,7 @@ def link(
         settings, server = service.context.settings.console, service.context.settings.server
         if not settings.enabled:
             raise ConfigurationError("the console is off; set console.enabled")
-        caller = service.authenticate(service.issue_identity(subject, roles=role, tenant=tenant))
+        caller = service.authenticate(service.issue_identity(subject, roles=role, groups=groups or (), tenant=tenant))
         code = sessions.new_link(service.context, caller)
     loopback = f"{'https' if server.tls_key else 'http'}://127.0.0.1:{port or server.port}"
     # Browsers never send a fragment, so the code reaches no proxy's log.

@@ -25,9 +25,7 @@ def issue(
         list[str] | None, typer.Option("--role", metavar="ROLE", help=f"One of {', '.join(ROLES)}. Repeat it for more.")
     ] = None,
     scopes: options.Scopes = None,
-    groups: Annotated[
-        list[str] | None, typer.Option("--group", metavar="GROUP", help="A group, for policy. Repeat it for more.")
-    ] = None,
+    groups: options.Groups = None,
     tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose tasks it can reach.")] = "default",
     on_behalf_of: Annotated[str | None, typer.Option(metavar="PERSON", help="Whom the agent acts for.")] = None,
     expires_in: options.ExpiresIn = None,

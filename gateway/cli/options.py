@@ -40,6 +40,9 @@ def moment(text: str, option: str, *, needs_zone: bool = False) -> float:
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is kept with the audit event.")]
 Scopes = Annotated[list[str] | None, typer.Option("--scope", metavar="SCOPE", help="A scope. Repeat it for more.")]
+Groups = Annotated[
+    list[str] | None, typer.Option("--group", metavar="GROUP", help="A group, for policy. Repeat it for more.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 ExpiresIn = Annotated[
     float | None, typer.Option(parser=seconds, metavar="TIME", help="How long it lasts, such as 30m, 8h or 7d.")

@@ -7,11 +7,12 @@ from typer.testing import CliRunner
 from gateway import ConfigurationError
 from gateway.api.app import create_app
 from gateway.cli import app
+from gateway.service.admin.sessions import spend_link
 from gateway.service.service import Service
 from gateway.settings import load_settings
 from gateway.storage.tables.schema import sessions
 from gateway.testing._server import BackgroundServer
-from tests.console.support import Plain, ledger, link_code, reconfigure
+from tests.console.support import Plain, ledger, link_code, reconfigure, service_of
 
 
 @contextmanager
@@ -38,6 +39,13 @@ def test_the_command_prints_a_link_that_works_once(gateway, plain):
     assert f"approver in {gateway.tenant}" in first.get("/console/").text
     assert "has been used" in second.sign_in(result.stdout).text
     assert not second.is_signed_in()
+
+
+def test_a_link_carries_the_groups_that_it_was_given(gateway):
+    command = ["console", "link", "ann", "--role", "approver", "--group", "risk", "--group", "treasury"]
+    link = CliRunner().invoke(app, [*command, "--config", str(gateway.folder)]).stdout.strip()
+    caller = spend_link(service_of(gateway).context, link.partition("#")[2])
+    assert sorted(caller.groups) == ["risk", "treasury"]
 
 
 def test_of_many_browsers_at_two_replicas_one_gets_in_and_both_replicas_know_it(gateway):
