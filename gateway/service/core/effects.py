@@ -152,12 +152,12 @@ def _retry_facts(work: UnitOfWork, task: OpenTask, earlier: EffectRecord, wanted
         return None
     if any(charge.returned for charge in earlier.charges or ()):  # a retry rests on its first start's charges
         return None
-    approvals = _kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
+    approvals = kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
     facts = head | effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
     return facts if decisions.ask(work, policy_input(work, "effect", task, facts)).idempotent else None
 
 
-def _kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:
+def kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:
     """A retry rests on its first start's approvals, but no fork, handoff, rewind or rejection leaves it those."""
     record = task.authority
     unchanged = (effect.task_uid, effect.starter, effect.approval_round) == (
@@ -263,7 +263,7 @@ def _start(
     entry.taints = taints.add(work.tenant, task.family, decision.taints or ()) or None
     if retry and earlier:  # it needs no undoing: if its answer is lost, it can be retried again
         entry.taints = earlier.taints
-        entry.approvals += _kept_approvals(task, earlier)
+        entry.approvals += kept_approvals(task, earlier)
     else:
         entry.undo = StartUndo(
             starts_before=ledger.starts_of(task.family, digest),
