@@ -49,6 +49,13 @@ withhold contains "state.chart" if {
 }
 
 withhold contains input.claimed.metadata.path if _restricted
+
+withhold contains "result.born" if {
+	"no results" in input.caller.groups
+	input.action.name == "claims.read"
+}
+
+withhold contains "state.born" if "no state" in input.caller.groups
 """
 BARE = "[REDACTED:withheld]"
 READING = {"name": "claims.read", "arguments": {}}
@@ -314,6 +321,20 @@ def test_a_replayed_result_is_withheld_too(full, support):
     for guess in ("HIDDEN", "wrong"):
         with pytest.raises(Conflict, match="recorded as done"):
             support.resume("t").settle_effect("k", "done", {"born": guess, "name": "Ann"})
+
+
+def test_a_rule_on_a_result_alone_confirms_no_guess(gateway):
+    gateway.client(local=True).start("r", {}).effect("k", READING, run=lambda _: {"born": "HIDDEN"})
+    task = gateway.client(local=True, groups=["no results"]).resume("r")
+    for guess in ("HIDDEN", "wrong"):
+        with pytest.raises(Conflict, match="recorded as done"):
+            task.settle_effect("k", "done", {"born": guess})
+
+
+def test_a_holder_who_may_see_a_result_can_settle_it_twice(gateway):
+    gateway.client(local=True).start("r", {"born": "HIDDEN"}).start_effect("k", READING)
+    task = gateway.client(local=True, groups=["no state"]).resume("r")
+    assert [task.settle_effect("k", "done", "read").status for _ in range(2)] == ["done", "done"]
 
 
 def test_a_placeholder_of_a_pruned_checkpoint_is_refused(gateway, full, support):

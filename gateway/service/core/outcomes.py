@@ -4,10 +4,11 @@ from typing import Any
 
 from gateway.model.errors import Conflict, Denied, EffectMismatch, NotFound, Reason
 from gateway.model.requests import SettleEffect
-from gateway.service.core import actions, budgets, escrow, ledger
+from gateway.service.core import actions, budgets, checkpoints, decisions, escrow, ledger, places
 from gateway.service.core.authority import OpenTask
 from gateway.service.core.decisions import require
 from gateway.service.core.effects import Wanted, effect_facts, foreign, is_callers, new_entry
+from gateway.service.core.facts import checkpoint_facts, policy_input
 from gateway.service.core.lease import require_holder_or_starter, started_under
 from gateway.service.core.records import EffectRecord
 from gateway.service.core.redact_input import Cleaner, clean_note, note_detail, refuse_secret_ids
@@ -32,9 +33,8 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     stored = None if result is None else family.put(result)
     answer = {"key": key, "status": ask.status, "result": result, "redactions": cleaner.redactions}
     answer |= {"escrowed": cleaner.escrowed} if cleaner.escrowed else {}
-    # To a holder from whom something is withheld, "the same again" would confirm a guess at another's result.
-    may_guess = ask.lease is not None and task.authority.withheld and not started_under(task, ask.lease, entry)
-    if entry.status == "done" and (may_guess or (ask.status, stored) != ("done", entry.result)):
+    differs = (ask.status, stored) != ("done", entry.result)
+    if entry.status == "done" and (_may_guess(work, task, ask.lease, entry) or differs):
         raise Conflict("the effect is recorded as done, which is final; start it to get its result", code="effect_done")
     resets_limit = by_operator and ask.status == "failed" and entry.counted > 0
     if entry.status == ask.status and not resets_limit:
@@ -58,6 +58,16 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
     event["escrow_kept"] = escrow.deposit(work, task, cleaner.escrowed)
     work.emit("effect_outcome", task, note_detail(clean_note(work)), **event)
     return answer
+
+
+def _may_guess(work: UnitOfWork, task: OpenTask, lease: str | None, entry: EffectRecord) -> bool:
+    """Whether "the same again" would confirm a guess at another's result, which a replay would withhold in part."""
+    if lease is None or started_under(task, lease, entry):
+        return False
+    wanted = Wanted(entry.key, entry.action.digest, task.family.get(entry.action.chunk))
+    facts = checkpoint_facts(task, checkpoints.load(work, task)) | effect_facts(work, task, wanted, entry)
+    decision = decisions.ask(work, policy_input(work, "effect_result", task, facts))
+    return any(steps[0] == "result" for steps in places.parse(decision.withhold or ()).values())
 
 
 def _operator_may_settle(
