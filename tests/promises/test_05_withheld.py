@@ -198,6 +198,16 @@ def test_adding_to_a_placeholder_is_refused(full, support):
     assert full.inspect("t").state == STATE
 
 
+def test_adding_to_a_placeholder_of_another_task_is_refused(full, support):
+    stale = support.inspect("t").state["notes"]
+    support.fork("t", "fork")
+    task = support.resume("fork")
+    with pytest.raises(Conflict) as refused:
+        task.save(task.state | {"notes": [stale, "more"]})
+    assert refused.value.code == "withheld_gone"
+    assert full.inspect("fork").state == STATE
+
+
 def test_changes_apply_to_what_the_holder_sees(full, support, http):
     full.resume("t").save({"notes": STATE["notes"], "people": STATE["people"]})
     task = support.resume("t")

@@ -24,6 +24,7 @@ from gateway.storage.tables import checkpoints as rows
 
 _MOST_ORIGINS = 100
 _MOST_TAG_LISTS = 16
+_NOT_GIVEN = "another task, another caller, or a checkpoint that a rewind or a restore left behind"
 _MOST_READ = 8
 """How many of the largest states one call may read values from."""
 
@@ -84,7 +85,7 @@ class Carrier:
             if not (isinstance(place.value, str) and (match := withheld.WITH_HANDLE.fullmatch(place.value))):
                 continue
             if (given := self._given(match)) is None:  # stored as text, it would silently replace the value
-                raise _gone("another task, another caller, or a checkpoint that a rewind or a restore left behind")
+                raise _gone(_NOT_GIVEN)
             source, its_path, was = given
             if its_path == path and _is_in_place(source, was, place, masked, compared):
                 values[place.at] = self._take(source, was, place)
@@ -125,7 +126,11 @@ class Carrier:
             if place.at[0] != place.name[0]:  # a node's write, whose index does not say which entry it becomes
                 continue
             for match in withheld.WITH_HANDLE.finditer(encode(place.value).decode()):
-                if (given := self._given(match)) and (given[1], given[2].name) == (path, place.name):
+                given = self._given(match)
+                # Under a wildcard it may be a new entry that quotes an old placeholder, and replaces nothing.
+                if given is None and place.name == self.patterns[path]:
+                    raise _gone(_NOT_GIVEN)
+                if given and (given[1], given[2].name) == (path, place.name):
                     raise InvalidValue(
                         "a withheld value cannot be added to; leave its placeholder as it is, or replace it whole. "
                         "To let a list grow, have policy withhold its entries, as in state.notes[*]",
