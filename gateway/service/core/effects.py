@@ -146,15 +146,18 @@ def _answer_was_lost(work: UnitOfWork, earlier: EffectRecord, wanted: Wanted, re
 
 def _retry_facts(work: UnitOfWork, task: OpenTask, earlier: EffectRecord, wanted: Wanted, head: Facts) -> Facts | None:
     """None unless the effect is unfinished, and policy called it idempotent at its start and does so now."""
-    if not earlier.idempotent or earlier.status == "done" or earlier.action.digest != wanted.digest:
-        return None
-    if not is_callers(work, task, earlier, settling=True) or ledger.is_lost(task.family, wanted.digest):
-        return None
-    if any(charge.returned for charge in earlier.charges or ()):  # a retry rests on its first start's charges
+    if not can_be_retried(task, earlier, wanted.digest) or not is_callers(work, task, earlier, settling=True):
         return None
     approvals = kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
     facts = head | effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
     return facts if decisions.ask(work, policy_input(work, "effect", task, facts)).idempotent else None
+
+
+def can_be_retried(task: OpenTask, earlier: EffectRecord, digest: str) -> bool:
+    """As far as the ledger says. A retry rests on its first start's charges, so none may have been given back."""
+    unfinished = earlier.status != "done" and earlier.action.digest == digest
+    refunded = any(charge.returned for charge in earlier.charges or ())
+    return bool(earlier.idempotent) and unfinished and not refunded and not ledger.is_lost(task.family, digest)
 
 
 def kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:

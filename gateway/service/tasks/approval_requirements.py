@@ -85,7 +85,7 @@ class _Gate:
         sent = {"name": action["name"], "arguments": action["arguments"]}
         wanted = effects.Wanted(key, digest, sent, literal=True)  # a redacted action does not come this far
         earlier = ledger.find(task.family, key) if key else None
-        if earlier and earlier.idempotent and earlier.status != "done" and earlier.action.digest == digest:
+        if earlier and effects.can_be_retried(task, earlier, digest):
             approvals = effects.kept_approvals(task, earlier) + actions.unspent(task, digest)
             retry = effects.effect_facts(self.work, task, wanted, earlier, approvals, uncounted=earlier.counted)
             if (decision := self._preview(retry)).idempotent:
