@@ -148,8 +148,7 @@ def _retry_facts(work: UnitOfWork, task: OpenTask, earlier: EffectRecord, wanted
     """None unless the effect is unfinished, and policy called it idempotent at its start and does so now."""
     if not can_be_retried(task, earlier, wanted.digest) or not is_callers(work, task, earlier, settling=True):
         return None
-    approvals = kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
-    facts = head | effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
+    facts = head | as_retry(work, task, wanted, earlier)
     return facts if decisions.ask(work, policy_input(work, "effect", task, facts)).idempotent else None
 
 
@@ -160,7 +159,13 @@ def can_be_retried(task: OpenTask, earlier: EffectRecord, digest: str) -> bool:
     return bool(earlier.idempotent) and unfinished and not refunded and not ledger.is_lost(task.family, digest)
 
 
-def kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:
+def as_retry(work: UnitOfWork, task: OpenTask, wanted: Wanted, earlier: EffectRecord) -> Facts:
+    """What policy is shown of a second start under the same key."""
+    approvals = _kept_approvals(task, earlier) + actions.unspent(task, wanted.digest)
+    return effect_facts(work, task, wanted, earlier, approvals, uncounted=earlier.counted)
+
+
+def _kept_approvals(task: OpenTask, effect: EffectRecord) -> list[ApprovalRecord]:
     """A retry rests on its first start's approvals, but no fork, handoff, rewind or rejection leaves it those."""
     record = task.authority
     unchanged = (effect.task_uid, effect.starter, effect.approval_round) == (
@@ -229,9 +234,7 @@ def _decide(work: UnitOfWork, task: OpenTask, wanted: Wanted, facts: Facts, *, m
             details["action_rejected"] = f"their note: {task.family.get(rejection.note)}" if rejection.note else ""
         if "approval_required" in denial.codes and not denial.codes & _NOT_FOR_APPROVERS and may_request:
             actions.reopen(task, digest)
-            terms = RequestTerms(
-                key=mac, effect=wanted.key, size=len(encode(wanted.action)), literal=wanted.literal or None
-            )
+            terms = RequestTerms(key=wanted.key, size=len(encode(wanted.action)), literal=wanted.literal or None)
             actions.request(task, actions.keep(task, digest, wanted.action), terms)
             asker.remember(work, task)
         told = PolicyDenied(_with_detail(reason, details.get(reason.code)) for reason in denial.reasons)
@@ -266,7 +269,7 @@ def _start(
     entry.taints = taints.add(work.tenant, task.family, decision.taints or ()) or None
     if retry and earlier:  # it needs no undoing: if its answer is lost, it can be retried again
         entry.taints = earlier.taints
-        entry.approvals += kept_approvals(task, earlier)
+        entry.approvals += _kept_approvals(task, earlier)
     else:
         entry.undo = StartUndo(
             starts_before=ledger.starts_of(task.family, digest),

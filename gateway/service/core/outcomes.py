@@ -31,8 +31,7 @@ def settle_effect(work: UnitOfWork, ask: SettleEffect) -> dict[str, Any]:
 
     result = cleaner.field("result")
     stored = None if result is None else family.put(result)
-    answer = {"key": key, "status": ask.status, "result": result, "redactions": cleaner.redactions}
-    answer |= {"escrowed": cleaner.escrowed} if cleaner.escrowed else {}
+    answer = {"key": key, "status": ask.status, "result": result, **cleaner.told()}
     differs = (ask.status, stored) != ("done", entry.result)
     if entry.status == "done" and (_may_guess(work, task, ask.lease, entry) or differs):
         raise Conflict("the effect is recorded as done, which is final; start it to get its result", code="effect_done")

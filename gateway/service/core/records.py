@@ -139,9 +139,7 @@ class RequestTerms(Record):
     """How an action that awaits approval was asked for."""
 
     key: str
-    """A keyed hash of its effect's key."""
-    effect: str | None = None
-    """That key itself."""
+    """Its effect's key."""
     size: int
     literal: bool | None = None
     replaced: bool | None = None

@@ -81,13 +81,12 @@ class _Gate:
     def on_start(self, action: Facts) -> Decision:
         task, digest = self.task, action["digest"]
         terms = (task.authority.request_terms or {}).get(digest)
-        key = (terms and terms.effect) or ""
+        key = terms.key if terms else ""
         sent = {"name": action["name"], "arguments": action["arguments"]}
         wanted = effects.Wanted(key, digest, sent, literal=True)  # a redacted action does not come this far
         earlier = ledger.find(task.family, key) if key else None
         if earlier and effects.can_be_retried(task, earlier, digest):
-            approvals = effects.kept_approvals(task, earlier) + actions.unspent(task, digest)
-            retry = effects.effect_facts(self.work, task, wanted, earlier, approvals, uncounted=earlier.counted)
+            retry = effects.as_retry(self.work, task, wanted, earlier)
             if (decision := self._preview(retry)).idempotent:
                 return decision
         starts = ledger.starts_named(task.family, action["name"])
