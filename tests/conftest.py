@@ -1,9 +1,8 @@
-import uuid
-
 import pytest
 
 from gateway.testing import TemporaryGateway
 from tests.programs import program
+from tests.tenants import verified_tenant
 
 
 @pytest.fixture(scope="session")
@@ -16,9 +15,8 @@ def shared_gateway():
 @pytest.fixture
 def gateway(shared_gateway):
     """A tenant of its own on the shared gateway. Whatever the test did, the log must verify afterwards."""
-    with shared_gateway.in_tenant(f"t{uuid.uuid4().hex[:12]}") as tenant:
+    with verified_tenant(shared_gateway) as tenant:
         yield tenant
-        tenant.verify()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 from gateway.testing import TemporaryGateway
 from tests.programs import program
 from tests.promises.remembering import REMEMBERING
+from tests.tenants import verified_tenant
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,5 @@ def gateway_that_remembers():
 @pytest.fixture
 def remembering(gateway_that_remembers):
     """A tenant of its own under a policy with budgets and taints, where nothing runs in the background."""
-    with gateway_that_remembers.in_tenant(f"r{uuid.uuid4().hex[:12]}") as tenant:
+    with verified_tenant(gateway_that_remembers) as tenant:
         yield tenant
-        tenant.verify()

@@ -5,7 +5,6 @@ import json
 import random
 import subprocess
 import sys
-import uuid
 
 import httpx
 import pytest
@@ -18,6 +17,7 @@ from tests.audit.live import auditor
 from tests.compatibility.released import RELEASE
 from tests.console.support import Plain, link_code
 from tests.programs import program
+from tests.tenants import verified_tenant
 
 RULES = """package gateway.resume
 
@@ -87,9 +87,8 @@ def deployment():
 
 @pytest.fixture
 def gateway(deployment):
-    with deployment.in_tenant(f"t{uuid.uuid4().hex[:12]}") as tenant:
+    with verified_tenant(deployment) as tenant:
         yield tenant
-        tenant.verify()
 
 
 @pytest.fixture

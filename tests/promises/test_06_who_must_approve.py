@@ -8,6 +8,7 @@ from gateway.testing import TemporaryGateway
 from tests.compatibility.released import RELEASE
 from tests.programs import program
 from tests.promises.kit import ASSESS, database, declaring, denied, digest, payment
+from tests.tenants import verified_tenant
 
 WIRE = {"name": "wires.send", "arguments": {}}
 RULES = {
@@ -59,10 +60,9 @@ def served(request):
 
 
 @pytest.fixture
-def team(served, request):
-    with served.in_tenant(f"t{abs(hash(request.node.name))}") as tenant:
+def team(served):
+    with verified_tenant(served) as tenant:
         yield tenant
-        tenant.verify()
 
 
 def pending(gateway):

@@ -1,7 +1,6 @@
 """A thread that is run by a caller from whom policy withholds channels and fields."""
 
 import operator
-import uuid
 from typing import Annotated, TypedDict
 
 import pytest
@@ -15,6 +14,7 @@ from gateway.integrations.langgraph import GatewaySaver
 from gateway.testing import TemporaryGateway
 from tests.integrations.langgraph.support import THREAD, DeltaLog, chain, says
 from tests.programs import program
+from tests.tenants import verified_tenant
 
 RULES = """package gateway.resume
 
@@ -57,9 +57,8 @@ def deployment():
 
 @pytest.fixture
 def gateway(deployment):
-    with deployment.in_tenant(f"t{uuid.uuid4().hex[:12]}") as tenant:
+    with verified_tenant(deployment) as tenant:
         yield tenant
-        tenant.verify()
 
 
 @pytest.fixture
