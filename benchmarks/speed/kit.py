@@ -22,6 +22,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from gateway.service.admin.initialise import initialise
 from gateway.service.service import Service
 from gateway.settings import load_settings
+from tests.servers import Postgres
 
 KB, MB = 1024, 1024 * 1024
 
@@ -132,3 +133,10 @@ def database_bytes(path: Path) -> int:
             database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
         )
     return int((pages - free) * size)
+
+
+def print_for_each_database(rows: Callable[[str, str], Iterator[str]]) -> None:
+    """`rows` is given the database's name, and the settings that choose it."""
+    print(*rows("SQLite", ""), sep="\n", flush=True)
+    with Postgres() as server:
+        print(*rows("PostgreSQL", f'[storage]\ndatabase = "{server.new_database()}"'), sep="\n")

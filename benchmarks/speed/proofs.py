@@ -8,12 +8,11 @@ Two clients of one `gateway serve` take turns: one with a bearer token, and one 
 from collections.abc import Iterator
 
 from benchmarks.speed.chat import Chat
-from benchmarks.speed.kit import KB, deployment, interleaved, serving
+from benchmarks.speed.kit import KB, deployment, interleaved, print_for_each_database, serving
 from gateway import Client, DpopKey
 from gateway.model.proof_keys import binding_to
 from gateway.service.service import Service
 from gateway.settings import load_settings
-from tests.servers import Postgres
 
 ROUNDS = 400
 
@@ -38,9 +37,7 @@ def _rows(database: str, settings: str) -> Iterator[str]:
 
 def main() -> None:
     print("| call | bearer | DPoP | added |\n|---|--:|--:|--:|")
-    print(*_rows("SQLite", ""), sep="\n", flush=True)
-    with Postgres() as server:
-        print(*_rows("PostgreSQL", f'[storage]\ndatabase = "{server.new_database()}"'), sep="\n")
+    print_for_each_database(_rows)
 
 
 if __name__ == "__main__":

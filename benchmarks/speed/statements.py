@@ -18,11 +18,10 @@ import orjson
 import sqlalchemy as sa
 
 from benchmarks.speed.chat import Chat
-from benchmarks.speed.kit import KB, deployment
+from benchmarks.speed.kit import KB, deployment, print_for_each_database
 from benchmarks.speed.resuming import RECORD
 from gateway import Client
 from gateway.storage.database.statements import Prepared
-from tests.servers import Postgres
 
 ROUNDS = 200
 
@@ -77,9 +76,7 @@ def _rows(database: str, settings: str) -> Iterator[str]:
 
 def main() -> None:
     print("| work | Prepared, CPU ms | Core, CPU ms | Core | noise |\n|---|--:|--:|--:|--:|")
-    print(*_rows("SQLite", ""), sep="\n", flush=True)
-    with Postgres() as server:
-        print(*_rows("PostgreSQL", f'[storage]\ndatabase = "{server.new_database()}"'), sep="\n")
+    print_for_each_database(_rows)
 
 
 if __name__ == "__main__":
